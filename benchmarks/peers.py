@@ -1,0 +1,138 @@
+"""The stock ways to serve the published weights, each behind a plain FastAPI route.
+
+All use transformers' own model, preprocessing (short side 800) and decoding.
+"""
+
+import os
+import queue
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import click
+import platformdirs
+import torch
+import uvicorn
+from fastapi import FastAPI, UploadFile
+from PIL import Image
+from transformers import AutoImageProcessor, DetrForObjectDetection
+
+from model.defaults import MODEL, MODEL_REVISION, THRESHOLD
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+
+Network = Callable[[torch.Tensor], Any]  # pixels in, logits and boxes out
+
+
+class Stock(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.detr = DetrForObjectDetection.from_pretrained(MODEL, revision=MODEL_REVISION)
+
+    def forward(self, pixels_nchw: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        outputs = self.detr(pixel_values=pixels_nchw)
+        return outputs.logits, outputs.pred_boxes
+
+
+def stock_onnx() -> Path:
+    path = (
+        platformdirs.user_cache_path("detr-service-benchmarks", ensure_exists=True) / "stock.onnx"
+    )
+    if not path.exists():
+        torch.onnx.export(
+            Stock().eval(),
+            (torch.zeros(1, 3, 800, 1066),),
+            path,
+            input_names=["pixels"],
+            dynamic_shapes=({2: "height", 3: "width"},),
+            external_data=False,
+        )
+    return path
+
+
+def with_transformers(device: str) -> Network:
+    dtype = torch.float16 if device == "cuda" else torch.float32
+    network = Stock().eval().to(device, dtype)
+    return torch.inference_mode()(
+        lambda pixels: [output.float().cpu() for output in network(pixels.to(device, dtype))]
+    )
+
+
+def with_onnxruntime(device: str) -> Network:
+    import onnxruntime
+
+    provider = "CUDAExecutionProvider" if device == "cuda" else "CPUExecutionProvider"
+    if device == "cuda":
+        onnxruntime.preload_dlls()
+    session = onnxruntime.InferenceSession(
+        stock_onnx(), providers=[provider], enable_fallback=False
+    )
+    assert provider in session.get_providers()
+    return lambda pixels: session.run(None, {"pixels": pixels.numpy()})
+
+
+def with_openvino(hint: str) -> Network:
+    import openvino
+
+    # OpenVINO's default precision is bf16 wherever the CPU has it.
+    compiled = openvino.Core().compile_model(stock_onnx(), "CPU", {"PERFORMANCE_HINT": hint})
+    idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for _ in range(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")):
+        idle.put(compiled.create_infer_request())
+
+    def run(pixels: torch.Tensor) -> Any:
+        request = idle.get()
+        try:
+            return request.infer(pixels.numpy()).to_tuple()
+        finally:
+            idle.put(request)
+
+    return run
+
+
+@click.command()
+@click.argument("peer")
+@click.option("--device", default="cpu")
+@click.option("--port", type=int, required=True)
+def main(peer: str, device: str, port: int) -> None:
+    network = {
+        "transformers": lambda: with_transformers(device),
+        "onnxruntime": lambda: with_onnxruntime(device),
+        "openvino-throughput": lambda: with_openvino("THROUGHPUT"),
+        "openvino-latency": lambda: with_openvino("LATENCY"),
+    }[peer]()
+    processor = AutoImageProcessor.from_pretrained(MODEL, revision=MODEL_REVISION)
+    names = DetrForObjectDetection.config_class.from_pretrained(
+        MODEL, revision=MODEL_REVISION
+    ).id2label
+    app = FastAPI()
+    app.get("/ready")(lambda: {})
+
+    @app.post("/detect")
+    def detect(image: UploadFile, threshold: float = THRESHOLD) -> dict[str, Any]:
+        photo = Image.open(image.file).convert("RGB")
+        logits, boxes = map(
+            torch.as_tensor, network(processor(photo, return_tensors="pt").pixel_values)
+        )
+        outputs = SimpleNamespace(logits=logits, pred_boxes=boxes)
+        (found,) = processor.post_process_object_detection(outputs, threshold, [photo.size[::-1]])
+        rows = zip(*(found[key].tolist() for key in ("labels", "scores", "boxes")), strict=True)
+        corners = ("xmin", "ymin", "xmax", "ymax")
+        return {
+            "detections": [
+                {"label": names[label], "score": score, "box": dict(zip(corners, box, strict=True))}
+                for label, score, box in rows
+            ]
+        }
+
+    uvicorn.run(app, port=port, log_level="warning")
+
+
+if __name__ == "__main__":
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    main()

@@ -1,0 +1,74 @@
+"""From whatever `--model` names to an exported folder, exporting into the user's cache if need be."""
+
+import hashlib
+import importlib.util
+import logging
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from export.folder import GRAPHS, MANIFEST, ExportedModel, is_exported, sha256_of
+from model.errors import UserError
+from model.weights.source import find_source
+
+# Raise this whenever the same weights would export differently, so that caches are rebuilt.
+EXPORTER_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+def open_model(name: str) -> ExportedModel:
+    path = Path(name).expanduser()
+    if is_exported(path):
+        return ExportedModel.open(path)
+    if path.suffix == ".onnx" or (path / GRAPHS["fp32"]).is_file():
+        raise UserError(
+            f"Give the whole folder that `detr export` wrote, with its {MANIFEST}, in place of {name}."
+        )
+    require_torch(name)
+    return ExportedModel.open(_cached_export(name))
+
+
+def require_torch(name: str) -> None:
+    if not importlib.util.find_spec("torch"):
+        raise UserError(
+            f"{name} is not an exported model, and this installation has no PyTorch to export it with. "
+            f"Run `detr export {shlex.quote(name)} --output DIR` in a full one (with Docker, put "
+            "`docker compose run --rm train` in place of `detr`), and serve DIR."
+        )
+
+
+def _cached_export(name: str) -> Path:
+    import filelock
+    import platformdirs
+
+    source = find_source(name)
+    contents = " ".join([str(EXPORTER_VERSION), *map(sha256_of, source.files)])
+    entry = (
+        platformdirs.user_cache_path("detr-service")
+        / hashlib.sha256(contents.encode()).hexdigest()[:16]
+    )
+    folder = entry / "model"
+    if not is_exported(folder):
+        log.info("Exporting %s. This takes about a minute, once.", name)
+        entry.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(entry / "lock"):
+            if not is_exported(folder):
+                for leftover in filter(Path.is_dir, entry.iterdir()):
+                    shutil.rmtree(leftover)
+                # -P: a `model.py` in the working directory must not shadow our package.
+                command = [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "export.command",
+                    "--output",
+                    str(folder),
+                    "--",
+                    name,
+                ]
+                if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
+                    raise UserError(f"{name} could not be exported.")
+    return folder

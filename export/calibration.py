@@ -1,0 +1,93 @@
+"""Measures the activation ranges that int8 needs.
+
+The published model's ship in the package. To recompute them from COCO training photos:
+
+    python -m export.calibration PHOTO...
+"""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper
+from tqdm import tqdm
+
+from export.contract import INPUT
+from export.graph import trace
+from export.int8 import Ranges, activations_to_quantise
+from export.probe import probe_pixels
+from model.canvas import nearest_canvas
+from model.card import ModelCard, Record
+from model.defaults import MODEL
+from model.images import Pixels, decode
+from export.folder import sha256_of
+from model.weights.checkpoint import load_checkpoint
+from model.weights.source import Source, find_source
+
+PUBLISHED = Path(__file__).parent / "data" / "published_ranges.json"
+
+
+class Calibration(Record):
+    weights_sha256: str
+    ranges: Ranges
+
+
+def published_ranges(source: Source) -> Ranges | None:
+    shipped = Calibration.model_validate_json(PUBLISHED.read_bytes())
+    return shipped.ranges if shipped.weights_sha256 == sha256_of(source.weights) else None
+
+
+def measure_ranges(fp32: onnx.ModelProto, card: ModelCard, photos: Sequence[Path]) -> Ranges:
+    """The mean of each photo's extremes: one photo's outlier would coarsen every other's steps."""
+    tensors = activations_to_quantise(fp32.graph)
+    model = copy.deepcopy(fp32)
+    del model.graph.output[:]
+    for tensor in tensors.values():
+        for reduction in ("ReduceMin", "ReduceMax"):
+            name = f"{tensor}.{reduction}"
+            model.graph.node.append(helper.make_node(reduction, [tensor], [name], keepdims=0))
+            model.graph.output.append(
+                helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [])
+            )
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+
+    def extremes(pixels_hwc: Pixels) -> list[list[float]]:
+        return list(np.reshape(session.run(None, {INPUT: pixels_hwc[None]}), (-1, 2)).tolist())
+
+    fit = partial(nearest_canvas, card.canvases_wh)
+    usual = np.mean(
+        [
+            extremes(decode(photo, fit).pixels_hwc)
+            for photo in tqdm(photos, "Calibrating", disable=None)
+        ],
+        axis=0,
+    )
+    # Covering the probe too keeps a model of a narrow subject from failing its start-up check.
+    probe = extremes(probe_pixels(card.canvases_wh[0]))
+    return {
+        name: (round(min(0.0, *ends, *probe_ends), 5), round(max(0.0, *ends, *probe_ends), 5))
+        for name, ends, probe_ends in zip(tensors, usual.tolist(), probe, strict=True)
+    }
+
+
+@click.command(help="Recompute the published model's activation ranges.")
+@click.argument("photos", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+def recalibrate(photos: tuple[Path, ...]) -> None:
+    source = find_source(MODEL)
+    checkpoint = load_checkpoint(source)
+    ranges = measure_ranges(trace(checkpoint.network), checkpoint.card, photos)
+    PUBLISHED.write_text(
+        Calibration(weights_sha256=sha256_of(source.weights), ranges=ranges).model_dump_json()
+        + "\n"
+    )
+
+
+if __name__ == "__main__":
+    recalibrate()

@@ -1,0 +1,1 @@
+"""Engines run an exported graph. None of them imports torch."""

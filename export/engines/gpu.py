@@ -1,0 +1,23 @@
+"""Asks NVIDIA's driver whether there is a GPU, and if not, why."""
+
+import ctypes
+import sys
+
+_CUDA_13 = 13_000
+
+
+def gpu_obstacle() -> str | None:
+    """Why CUDA cannot be used, or None if the driver offers a GPU."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return "the NVIDIA driver is not installed, or this container was not given the GPU"
+    if status := driver.cuInit(0):
+        text = ctypes.c_char_p()
+        driver.cuGetErrorString(status, ctypes.byref(text))
+        return f"the NVIDIA driver says: {(text.value or b'error %d' % status).decode()}"
+    version = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    if version.value < _CUDA_13:
+        return f"the NVIDIA driver supports CUDA {version.value // 1000}, and CUDA 13 needs driver 580 or later"
+    return None

@@ -1,0 +1,1 @@
+"""What a detector is and how it learns."""

@@ -1,0 +1,137 @@
+"""The one image decoder. Training, evaluation and serving all see the same pixels."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pi_heif
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, UnidentifiedImageError
+
+from model.canvas import SizeWH
+from model.defaults import MAX_MEGAPIXELS
+from model.errors import UserError
+from model.pixels import to_rgb
+
+Pixels = NDArray[np.uint8]
+ImageSource = Path | IO[bytes]
+
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
+SUFFIXES = frozenset(
+    f".{suffix}" for suffix in "jpg jpeg jfif mpo png webp avif heic heif tif tiff bmp gif".split()
+)
+
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# JPEG decodes at 1/2, 1/4 or 1/8 scale almost for free. Accepting a little under the wanted size
+# takes a 12-megapixel photo down one more step.
+_DRAFT_SLACK = 0.9
+
+
+class ImageError(UserError):
+    """The bytes are not a whole image."""
+
+
+class UnsupportedImageError(ImageError):
+    pass
+
+
+class ImageTooLargeError(ImageError):
+    pass
+
+
+@dataclass(frozen=True)
+class Photo:
+    image: Image.Image  # upright RGB, possibly resized
+    size_wh: SizeWH  # upright, before resizing
+
+    @property
+    def pixels_hwc(self) -> Pixels:
+        return np.asarray(self.image)
+
+
+def limit_pixels(megapixels: float) -> None:
+    """Set the process's limit. Pillow checks it before it allocates, and refuses at twice its own."""
+    Image.MAX_IMAGE_PIXELS = round(megapixels * 1e6 / 2)
+
+
+def count_pixels(source: ImageSource) -> int:
+    """How many pixels decoding would take, from the header alone."""
+    with _opened(source) as image:
+        return image.width * image.height
+
+
+def decode(source: ImageSource, fit: Callable[[SizeWH], SizeWH] = lambda size_wh: size_wh) -> Photo:
+    """Decode to upright RGB, at the size that `fit` chooses for the upright image's own."""
+    with _opened(source) as image:
+        if not isinstance(image, JpegImagePlugin.JpegImageFile):
+            # Loading comes first: PNG may keep its EXIF at the end, and TIFF turns itself upright.
+            return _fitted(to_rgb(image, lambda: _opened(source)), _orientation(image), fit)
+        return _fitted(image, _orientation(image), fit)
+
+
+def stretch(
+    image: Image.Image, size_wh: SizeWH, crop_xyxy: tuple[float, float, float, float] | None = None
+) -> Image.Image:
+    return image.resize(size_wh, Image.Resampling.BILINEAR, crop_xyxy, reducing_gap=2)
+
+
+def _fitted(image: Image.Image, orientation: int, fit: Callable[[SizeWH], SizeWH]) -> Photo:
+    def turned(size_wh: SizeWH) -> SizeWH:
+        return (size_wh[1], size_wh[0]) if orientation >= 5 else size_wh
+
+    size_wh = turned(image.size)
+    width, height = turned(fit(size_wh))
+    draft = image.draft(
+        None, (max(1, int(width * _DRAFT_SLACK)), max(1, int(height * _DRAFT_SLACK)))
+    )
+    image = stretch(to_rgb(image), (width, height), draft[1] if draft else None)
+    if orientation in _TO_UPRIGHT:
+        image = image.transpose(_TO_UPRIGHT[orientation])
+    return Photo(image, size_wh)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation)
+        return int(value) if value is not None and value in _TO_UPRIGHT else 1
+    except Exception:  # Junk EXIF raises anything, and viewers show such photos as stored.
+        return 1
+
+
+@contextmanager
+def _opened(source: ImageSource) -> Iterator[ImageFile.ImageFile]:
+    try:
+        with Image.open(source, formats=FORMATS) as image:
+            yield image
+    except Image.DecompressionBombError as error:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6
+        raise ImageTooLargeError(f"The image has more than {limit:g} megapixels.") from error
+    except UnidentifiedImageError as error:
+        raise UnsupportedImageError(
+            "This is not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF image, "
+            "or its header is damaged."
+        ) from error
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise ImageError(f"{error.strerror}.") from error
+    except ImageError:
+        raise
+    except Exception as error:  # Each codec has its own exception types for bad data.
+        raise ImageError(f"The image is cut off or damaged ({str(error).strip()}).") from error
+
+
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+limit_pixels(MAX_MEGAPIXELS)
+# Pillow warns at half our limit, and about EXIF that it then skips.
+warnings.filterwarnings("ignore", module=r"PIL\.")

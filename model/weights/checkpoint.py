@@ -1,0 +1,74 @@
+"""A network with its card, in one safetensors file. Nothing is ever unpickled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from model.card import ModelCard
+from model.errors import UserError
+from model.network.config import NetworkConfig
+from model.network.detr import Detr
+from model.storage import require_format, staged
+from model.weights import transformers_format
+from model.weights.source import Source
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    network: Detr
+    card: ModelCard
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    metadata = {
+        "network": checkpoint.network.config.model_dump_json(),
+        "card": checkpoint.card.model_dump_json(),
+    }
+    write_tensors(path, checkpoint.network.state_dict(), metadata)
+
+
+def load_checkpoint(source: Source) -> Checkpoint:
+    weights, metadata = read_tensors(source.weights)
+    if source.config:
+        config, card = transformers_format.read_config(source.config, source.preprocessor)
+        weights = {transformers_format.our_name(name): weight for name, weight in weights.items()}
+    else:
+        require_format(source.weights, metadata.get("format_version"), FORMAT_VERSION)
+        if "network" not in metadata:
+            raise UserError(f"{source.weights} is not a checkpoint. Give the folder of its run.")
+        config = NetworkConfig.model_validate_json(metadata["network"])
+        card = ModelCard.model_validate_json(metadata["card"])
+    network = Detr(config).eval()
+    load_exactly(network, weights, source.weights)
+    return Checkpoint(network, card)
+
+
+def load_exactly(module: nn.Module, weights: Mapping[str, Tensor], origin: Path) -> None:
+    """Load every weight. One that is missing, left over or of another shape is an error."""
+    weights = {name: w for name, w in weights.items() if not name.endswith("num_batches_tracked")}
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        raise UserError(f"{origin} does not fit its config. {str(error)[:1000]}") from error
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
+    with staged(path) as partial:
+        packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        save_file(packed, partial, {"format_version": str(FORMAT_VERSION), **metadata})
+        # safetensors makes the file private, which would lock out a container's other user.
+        partial.chmod(path.parent.stat().st_mode & 0o666)
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except (SafetensorError, OSError) as error:
+        raise UserError(f"{path} is not a readable safetensors file: {error}") from error

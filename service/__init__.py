@@ -1,0 +1,1 @@
+"""An exported model put to work."""

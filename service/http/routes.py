@@ -1,0 +1,85 @@
+"""Our own routes."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel, ConfigDict, Field
+
+from model.canvas import SizeWH
+from model.card import Label
+from model.defaults import THRESHOLD
+from service.http.errors import ErrorReply
+from service.http.gateway import KeyedGateway, OpenGateway
+from service.http.uploads import OPENAPI_BODY
+from service.results import Result
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorReply, "description": "The request cannot be answered as it is."},
+    503: {"model": ErrorReply, "description": "The server is busy, or its engine has failed."},
+}
+
+router = APIRouter(responses=ERRORS)
+
+
+class DetectParameters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    threshold: float = Field(
+        THRESHOLD, ge=0, le=1, description="Keep the queries that score above this."
+    )
+
+
+class Status(BaseModel):
+    status: str
+
+
+class ModelReply(BaseModel):
+    hash: str = Field(description="SHA-256 of model.onnx.")
+    device: str
+    engine: str
+    precision: str
+    labels: tuple[Label, ...]
+    canvases: tuple[SizeWH, ...] = Field(description="Width and height.")
+
+
+@router.post("/detect", openapi_extra=OPENAPI_BODY)
+async def detect(
+    request: Request, gateway: KeyedGateway, parameters: Annotated[DetectParameters, Query()]
+) -> Result:
+    """Find the objects in one image, sent as a multipart file or as the raw body."""
+    async with gateway.admit(request) as upload:
+        return await gateway.detect(request, upload.file, parameters.threshold)
+
+
+@router.get("/health")
+async def health(gateway: OpenGateway) -> Status:
+    """The process lives. A failed or hung engine turns this red, so that it gets restarted."""
+    gateway.check_engine()
+    return Status(status="ok")
+
+
+@router.get("/ready")
+async def ready(gateway: OpenGateway) -> Status:
+    """The model has passed its start-up check, and can detect."""
+    gateway.check_engine()
+    return Status(status="ready")
+
+
+@router.get("/model")
+async def model(gateway: KeyedGateway) -> ModelReply:
+    """What is running."""
+    exported, engine = gateway.detector.model, gateway.detector.engine
+    return ModelReply(
+        hash=exported.hash,
+        device=engine.device,
+        engine=engine.name,
+        precision=engine.precision,
+        labels=exported.card.labels,
+        canvases=exported.card.canvases_wh,
+    )
+
+
+@router.get("/metrics", include_in_schema=False)
+async def metrics() -> Response:
+    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
