@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint benchmark
+.PHONY: serve test lint gpu-check pin
 
 serve: .venv/.installed
 	$(BIN)/detr serve $(ARGS)
@@ -14,6 +14,14 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+gpu-check: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+
+# Moves the Docker images to the newest releases that pyproject.toml allows.
+pin: .venv/.installed-dev
+	$(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --upgrade --quiet \
+		--no-annotate --custom-compile-command 'make pin' --output-file docker/requirements/pinned.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""From whatever `--model` names to an exported folder, exporting into the user's cache if need be."""
+"""From whatever `--model` names to an exported folder, by way of the user's cache if need be."""
 
 import hashlib
 import importlib.util
@@ -9,8 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from export.folder import GRAPHS, MANIFEST, ExportedModel, is_exported, sha256_of
+from export.folder import GRAPHS, MANIFEST, ExportedModel, is_exported
 from model.errors import UserError
+from model.storage import sha256_of
 from model.weights.source import find_source
 
 # Raise this whenever the same weights would export differently, so that caches are rebuilt.
@@ -25,7 +26,8 @@ def open_model(name: str) -> ExportedModel:
         return ExportedModel.open(path)
     if path.suffix == ".onnx" or (path / GRAPHS["fp32"]).is_file():
         raise UserError(
-            f"Give the whole folder that `detr export` wrote, with its {MANIFEST}, in place of {name}."
+            f"Give the whole folder that `detr export` wrote, with its {MANIFEST}, in place "
+            f"of {name}."
         )
     require_torch(name)
     return ExportedModel.open(_cached_export(name))
@@ -34,9 +36,12 @@ def open_model(name: str) -> ExportedModel:
 def require_torch(name: str) -> None:
     if not importlib.util.find_spec("torch"):
         raise UserError(
-            f"{name} is not an exported model, and this installation has no PyTorch to export it with. "
-            f"Run `detr export {shlex.quote(name)} --output DIR` in a full one (with Docker, put "
-            "`docker compose run --rm train` in place of `detr`), and serve DIR."
+            f"{name} is not an exported model, and this installation has no PyTorch to export "
+            "it with. "
+            f"Export it with a full one, and serve the folder that this writes:\n"
+            f"  detr export {shlex.quote(name)} --output exported\n"
+            "With Docker Compose, for a run in ./runs:\n"
+            "  docker compose run --rm train detr export runs/NAME --output runs/NAME/exported"
         )
 
 

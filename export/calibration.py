@@ -25,7 +25,7 @@ from model.canvas import nearest_canvas
 from model.card import ModelCard, Record
 from model.defaults import MODEL
 from model.images import Pixels, decode
-from export.folder import sha256_of
+from model.storage import sha256_of
 from model.weights.checkpoint import load_checkpoint
 from model.weights.source import Source, find_source
 

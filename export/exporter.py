@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from export.calibration import published_ranges
+from export.accuracy import MAX_AP_LOSS, validation_ap
+from export.calibration import measure_ranges, published_ranges
 from export.contract import graph_metadata
 from export.engines.onnx_runtime import OnnxRuntimeEngine
 from export.folder import GRAPHS, PROBE, Form, foreign_files, write_manifest
@@ -17,6 +18,7 @@ from export.probe import EXACT, REDUCED, Probe, mismatch, probe_pixels
 from model.card import ModelCard
 from model.errors import UserError
 from model.storage import staged
+from model.weights.calibration_set import read_calibration_set
 from model.weights.checkpoint import load_checkpoint
 from model.weights.source import Source
 
@@ -35,12 +37,12 @@ def export(source: Source, output: Path) -> None:
         cases = _record_cases(Served(checkpoint.network), checkpoint.card)
         cases[0].save(folder / PROBE)
 
-        _write_checked(folder, "fp32", fp32, cases)
-        _write_checked(folder, "fp16", to_fp16(fp32), cases)
-        if ranges := published_ranges(source):
-            _write_checked(folder, "int8", to_int8(fp32, ranges), cases)
-        else:
-            log.warning("int8 is left out: this model comes with no photos to calibrate it on.")
+        if fault := _write_checked(folder, "fp32", fp32, cases):
+            raise UserError(f"The export failed, because {fault}.")
+        if fault := _write_checked(folder, "fp16", to_fp16(fp32), cases):
+            _leave_out(folder, "fp16", fault)
+        if fault := _write_int8(folder, fp32, source, checkpoint.card, cases):
+            _leave_out(folder, "int8", fault)
         write_manifest(folder, checkpoint.card)
     log.info("Exported to %s", output)
 
@@ -56,19 +58,42 @@ def _record_cases(reference: Served, card: ModelCard) -> list[Probe]:
     return [Probe(images_nhwc, reference.run(images_nhwc)) for images_nhwc in batches_nhwc]
 
 
-def _write_checked(folder: Path, form: Form, model: onnx.ModelProto, cases: list[Probe]) -> None:
+def _write_checked(
+    folder: Path, form: Form, model: onnx.ModelProto, cases: list[Probe]
+) -> str | None:
+    """Returns what is wrong with this form, if anything."""
     log.info("Comparing the %s model with PyTorch", form)
     path = folder / GRAPHS[form]
     onnx.save(model, path)
     engine = OnnxRuntimeEngine(path, "cpu", form)
+    tolerance = EXACT if form == "fp32" else REDUCED
     for case in cases:
-        if fault := mismatch(
-            engine.run(case.images_nhwc), case.expected, EXACT if form == "fp32" else REDUCED
-        ):
-            if form == "fp32":
-                raise UserError(
-                    f"The export failed: the ONNX model does not match PyTorch: {fault}."
-                )
-            log.warning("%s is left out, as it does not match PyTorch: %s.", form, fault)
-            path.unlink()
-            return
+        if fault := mismatch(engine.run(case.images_nhwc), case.expected, tolerance):
+            return f"the {form} model does not match PyTorch: {fault}"
+    return None
+
+
+def _write_int8(
+    folder: Path, fp32: onnx.ModelProto, source: Source, card: ModelCard, cases: list[Probe]
+) -> str | None:
+    if ranges := published_ranges(source):
+        return _write_checked(folder, "int8", to_int8(fp32, ranges), cases)
+    if not (photos := read_calibration_set(source.weights.parent)):
+        return "only a run of `detr train` names photos to calibrate it on"
+    for path in (*photos.train, *(sample.path for sample in photos.val)):
+        if not path.is_file():
+            return (
+                f"the run's data has moved ({path} is gone). `detr train --resume` with the "
+                "new --data mends that"
+            )
+    int8 = to_int8(fp32, measure_ranges(fp32, card, photos.train))
+    if fault := _write_checked(folder, "int8", int8, cases):
+        return fault
+    fp32_ap, int8_ap = (validation_ap(folder, form, card, photos.val) for form in ("fp32", "int8"))
+    log.info("Validation AP: %.1f in fp32, %.1f in int8", fp32_ap, int8_ap)
+    return f"it loses more than {MAX_AP_LOSS} AP" if fp32_ap - int8_ap > MAX_AP_LOSS else None
+
+
+def _leave_out(folder: Path, form: Form, reason: str) -> None:
+    log.warning("%s is left out, because %s.", form, reason)
+    (folder / GRAPHS[form]).unlink(missing_ok=True)

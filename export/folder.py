@@ -1,6 +1,5 @@
 """An exported folder: its files, and the manifest that vouches for them."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Literal
 from export.contract import FORMAT_VERSION
 from model.card import ModelCard, Record
 from model.errors import UserError
-from model.storage import require_format
+from model.storage import require_format, sha256_of
 
 Form = Literal["fp32", "fp16", "int8"]
 
@@ -93,8 +92,3 @@ def write_manifest(folder: Path, card: ModelCard) -> None:
     (folder / MANIFEST).write_text(
         Manifest(card=card, sha256=sums).model_dump_json(indent=1), "utf-8"
     )
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -16,6 +16,8 @@ from model.network.detr import Detr
 
 OPSET = 18  # From 17, LayerNorm is one operator, which fp16 needs.
 TRACED_SHAPE_NHWC = (2, 192, 256, 3)
+# Every channel of the memory depends on all before it, so a few show damage, and are less to copy.
+_FEATURES = 32
 
 
 class Served(nn.Module):
@@ -28,7 +30,9 @@ class Served(nn.Module):
     def forward(self, images_nhwc: Tensor) -> tuple[Tensor, ...]:
         memory, position = self.network.encode(self.prepare(images_nhwc))
         logits, boxes_cxcywh = self.network.heads(self.network.decode(memory, position)[-1])
-        return *decode_queries(logits, boxes_cxcywh, self.network.config.label_rows), memory
+        return *decode_queries(logits, boxes_cxcywh, self.network.config.label_rows), memory[
+            ..., :_FEATURES
+        ]
 
     def prepare(self, images_nhwc: Tensor) -> Tensor:
         return self.network.normalise(images_nhwc)

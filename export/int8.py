@@ -28,7 +28,7 @@ def activations_to_quantise(graph: onnx.GraphProto) -> dict[str, str]:
             return convolution_behind(node.input[0])
         return str(node.input[1].removeprefix("network.").removesuffix(".weight"))
 
-    tensors = {}
+    tensors: dict[str, str] = {}
     for node in _int8_convolutions(graph):
         source = producers[node.input[0]]
         # Quantising before the pooling gives the same values for a quarter of the memory traffic.

@@ -15,7 +15,13 @@ class Label(Record):
     id: int
     name: str
 
+    @property
+    def comparable_name(self) -> str:
+        """Data sets spell one class as `Traffic_light` and `traffic light`."""
+        return self.name.casefold().replace("_", " ").replace("-", " ")
+
 
 class ModelCard(Record):
     labels: tuple[Label, ...] = Field(min_length=1)
     canvases_wh: tuple[SizeWH, ...] = Field(min_length=1)
+    trained_on: str | None = None  # the data set's fingerprint

@@ -1,6 +1,11 @@
-"""Defaults that several packages share. No imports, so that `detr --help` can show them at once."""
+"""Defaults that several packages share, kept light so that `detr --help` can show them."""
+
+from typing import Literal
 
 MODEL = "facebook/detr-resnet-50"
 MODEL_REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 THRESHOLD = 0.7
 MAX_MEGAPIXELS = 256
+
+BackboneName = Literal["resnet18", "resnet34", "resnet50", "resnet101"]
+PositionName = Literal["sine", "learned"]

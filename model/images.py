@@ -1,5 +1,6 @@
 """The one image decoder. Training, evaluation and serving all see the same pixels."""
 
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import IO
 import numpy as np
 import pi_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
 from model.canvas import SizeWH
 from model.defaults import MAX_MEGAPIXELS
@@ -18,12 +19,11 @@ from model.errors import UserError
 from model.pixels import to_rgb
 
 Pixels = NDArray[np.uint8]
-ImageSource = Path | IO[bytes]
+ImageSource = Path | IO[bytes] | Image.Image
 
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
-SUFFIXES = frozenset(
-    f".{suffix}" for suffix in "jpg jpeg jfif mpo png webp avif heic heif tif tiff bmp gif".split()
-)
+_SUFFIXES = ".jpg .jpeg .jfif .mpo .png .webp .avif .heic .heif .tif .tiff .bmp .gif"
+SUFFIXES = frozenset(_SUFFIXES.split())
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -55,6 +55,7 @@ class ImageTooLargeError(ImageError):
 class Photo:
     image: Image.Image  # upright RGB, possibly resized
     size_wh: SizeWH  # upright, before resizing
+    orientation: int  # the EXIF orientation that was undone
 
     @property
     def pixels_hwc(self) -> Pixels:
@@ -62,14 +63,14 @@ class Photo:
 
 
 def limit_pixels(megapixels: float) -> None:
-    """Set the process's limit. Pillow checks it before it allocates, and refuses at twice its own."""
+    """Set the process's limit. Pillow checks before it allocates, and refuses at twice its own."""
     Image.MAX_IMAGE_PIXELS = round(megapixels * 1e6 / 2)
 
 
-def count_pixels(source: ImageSource) -> int:
-    """How many pixels decoding would take, from the header alone."""
+def stored_size(source: ImageSource) -> SizeWH:
+    """From the header alone, so before any EXIF turn."""
     with _opened(source) as image:
-        return image.width * image.height
+        return image.size
 
 
 def decode(source: ImageSource, fit: Callable[[SizeWH], SizeWH] = lambda size_wh: size_wh) -> Photo:
@@ -84,6 +85,9 @@ def decode(source: ImageSource, fit: Callable[[SizeWH], SizeWH] = lambda size_wh
 def stretch(
     image: Image.Image, size_wh: SizeWH, crop_xyxy: tuple[float, float, float, float] | None = None
 ) -> Image.Image:
+    if image.size == size_wh and crop_xyxy in (None, (0, 0, *size_wh)):
+        image.load()
+        return image  # `resize` would copy it.
     return image.resize(size_wh, Image.Resampling.BILINEAR, crop_xyxy, reducing_gap=2)
 
 
@@ -99,7 +103,7 @@ def _fitted(image: Image.Image, orientation: int, fit: Callable[[SizeWH], SizeWH
     image = stretch(to_rgb(image), (width, height), draft[1] if draft else None)
     if orientation in _TO_UPRIGHT:
         image = image.transpose(_TO_UPRIGHT[orientation])
-    return Photo(image, size_wh)
+    return Photo(image, size_wh, orientation)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -111,10 +115,19 @@ def _orientation(image: Image.Image) -> int:
 
 
 @contextmanager
-def _opened(source: ImageSource) -> Iterator[ImageFile.ImageFile]:
+def _opened(source: ImageSource) -> Iterator[Image.Image]:
+    if isinstance(source, Image.Image):
+        yield source
+        return
     try:
         with Image.open(source, formats=FORMATS) as image:
-            yield image
+            try:
+                yield image
+            except BaseException as error:
+                # The traceback keeps the image alive, and with it every pixel decoded so far.
+                traceback.clear_frames(error.__traceback__)
+                image.im = None  # type: ignore[assignment]
+                raise
     except Image.DecompressionBombError as error:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6
         raise ImageTooLargeError(f"The image has more than {limit:g} megapixels.") from error

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
-Reopen = Callable[[], AbstractContextManager[ImageFile.ImageFile]]
+Reopen = Callable[[], AbstractContextManager[Image.Image]]
 
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 _ROWS_AT_ONCE = 256
@@ -54,11 +54,12 @@ def _grey_to_8_bits(image: Image.Image) -> Image.Image:
 
 
 def _with_low_bytes(image: Image.Image, reopen: Reopen) -> Image.Image:
-    """Pillow keeps the high byte of 16-bit colour. Read with the bytes swapped, it gives the low."""
+    """Pillow keeps the high byte of 16-bit colour. With the bytes swapped, it gives the low."""
     high = np.asarray(image)[..., :3]
     if high.max() >= 2**6:
         return image
     with reopen() as again:
+        assert isinstance(again, ImageFile.ImageFile)
         again.tile = [_bytes_swapped(tile) for tile in again.tile]
         low = np.asarray(again)[..., :3]
     white = _white_level(int(high.max()) * 256 + 255)

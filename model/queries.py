@@ -1,5 +1,6 @@
 """One image's decoded queries, and the rule for which of them count as detections."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,11 @@ class Queries:
     scores: NDArray[np.float32]
     labels: NDArray[np.int64]  # indices into the card's labels
     boxes_xyxy: NDArray[np.float32]  # fractions of the image
+
+    @staticmethod
+    def concatenate(parts: Sequence["Queries"]) -> "Queries":
+        columns = zip(*((part.scores, part.labels, part.boxes_xyxy) for part in parts), strict=True)
+        return Queries(*map(np.concatenate, columns))
 
     def __getitem__(self, index: NDArray[Any]) -> "Queries":
         return Queries(self.scores[index], self.labels[index], self.boxes_xyxy[index])

@@ -1,12 +1,15 @@
-"""Writing that an interruption cannot leave half done, and the version check for reading back."""
+"""Files: writing them whole or not at all, finding them, and knowing them again."""
 
+import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from model.errors import UserError
+
+PARTIAL_PREFIX = ".partial-"
 
 
 @contextmanager
@@ -15,7 +18,7 @@ def staged(target: Path) -> Iterator[Path]:
     target = target.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=target.parent) as scratch:
             path = Path(scratch, target.name)
             yield path
             for file in filter(Path.is_file, (path, *path.rglob("*"))):
@@ -36,3 +39,28 @@ def require_format(path: Path, found: object, supported: int) -> None:
             f"{path} has format version {found}, and this release reads version {supported}. "
             "Upgrade detr-service."
         )
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def walk(
+    folder: Path, on_error: Callable[[OSError], None], above: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
+    """Every file below a folder in name order, through links, without hidden ones."""
+    real = folder.resolve()
+    try:
+        # A link may lead back up.
+        entries = [] if real in above else sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        on_error(error)
+        return
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        if entry.is_dir():
+            yield from walk(folder / entry.name, on_error, above | {real})
+        else:
+            yield folder / entry.name

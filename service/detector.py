@@ -1,32 +1,57 @@
 """The one detection path: decode, schedule, select. Every interface is a thin layer over it."""
 
 import asyncio
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
+
+import numpy as np
 
 from export.cache import open_model
 from export.engines.base import Engine
 from export.engines.selection import open_engine
 from export.folder import ExportedModel
 from model.canvas import SizeWH, nearest_canvas
-from model.images import ImageSource, Pixels, count_pixels, decode
+from model.defaults import THRESHOLD
+from model.images import ImageSource, Pixels, decode, stored_size, stretch
 from model.machine import usable_cores
 from model.queries import Queries
 from service import metrics
+from service.errors import BadParameterError
 from service.results import Result, to_result
 from service.scheduler import Scheduler
 from service.settings import EngineSettings
+from service.tiling import Tiling
 
 # A decoded image takes 4 bytes a pixel or more, so larger ones are decoded one at a time.
 _LARGE_PIXELS = 26e6
 _MAX_DECODERS = 16
+
+# Called with the number of tiles before any is cut, and held until they are done.
+Reserve = Callable[[int], AbstractContextManager[object]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    threshold: float = THRESHOLD
+    tile: int | None = None
+    labels: frozenset[int] = frozenset()  # indices into the card's labels. Empty means all.
+
+
+@dataclass(frozen=True)
+class Found:
+    queries: Queries
+    size_wh: SizeWH
 
 
 class Detector:
     def __init__(self, model: ExportedModel, engine: Engine) -> None:
         self.model, self.engine = model, engine
         self.scheduler = Scheduler(engine)
+        self._fit = partial(nearest_canvas, model.card.canvases_wh)
         self._decoders = ThreadPoolExecutor(min(usable_cores(), _MAX_DECODERS), "decode")
         self._large_decoder = ThreadPoolExecutor(1, "decode-large")
 
@@ -43,18 +68,52 @@ class Detector:
     def close(self) -> None:
         self.scheduler.close()
 
-    async def detect(self, source: ImageSource, threshold: float) -> Result:
-        queries, size_wh = await self.queries(source)
-        return to_result(queries.above(threshold), size_wh, self.model.card)
+    def label_indices(self, entries: Sequence[str]) -> frozenset[int]:
+        """Each entry is a class name, or several with commas between."""
+        known = [label.name for label in self.model.card.labels]
+        names = {
+            part.strip()
+            for entry in entries
+            for part in ([entry] if entry in known else entry.split(","))
+        } - {""}
+        if unknown := sorted(names - set(known)):
+            raise BadParameterError(
+                f"The model has no class {unknown[0]!r}. It has: {', '.join(known)}."
+            )
+        return frozenset(index for index, name in enumerate(known) if name in names)
 
-    async def queries(self, source: ImageSource) -> tuple[Queries, SizeWH]:
+    def result(self, found: Found) -> Result:
+        return to_result(found.queries, found.size_wh, self.model.card)
+
+    async def detect(
+        self, source: ImageSource, selection: Selection, reserve: Reserve = nullcontext
+    ) -> Found:
         loop = asyncio.get_running_loop()
-        pixels = await loop.run_in_executor(self._decoders, count_pixels, source)
-        decoders = self._large_decoder if pixels > _LARGE_PIXELS else self._decoders
-        canvas_hwc, size_wh = await loop.run_in_executor(decoders, self._decode, source)
-        return await asyncio.wrap_future(self.scheduler.submit(canvas_hwc)), size_wh
+        width, height = await loop.run_in_executor(self._decoders, stored_size, source)
+        decoders = self._large_decoder if width * height > _LARGE_PIXELS else self._decoders
+        tile_count = len(Tiling.plan((width, height), selection.tile).tiles_xyxy)
+        with reserve(tile_count):
+            tiling, views_hwc = await loop.run_in_executor(
+                decoders, self._cut, source, selection.tile if tile_count else None
+            )
+            futures = [asyncio.wrap_future(self.scheduler.submit(view)) for view in views_hwc]
+            try:
+                whole, *tiles = await asyncio.gather(*futures)
+            finally:
+                for future in futures:
+                    future.cancel()
+        queries = tiling.merge(whole, tiles).above(selection.threshold)
+        if selection.labels:
+            queries = queries[np.isin(queries.labels, list(selection.labels))]
+        return Found(queries, tiling.size_wh)
 
-    def _decode(self, source: ImageSource) -> tuple[Pixels, SizeWH]:
+    def _cut(self, source: ImageSource, tile: int | None) -> tuple[Tiling, list[Pixels]]:
+        """The whole image on its canvas, then each tile on its own."""
         with metrics.STAGE_SECONDS.labels("decode").time():
-            photo = decode(source, partial(nearest_canvas, self.model.card.canvases_wh))
-            return photo.pixels_hwc, photo.size_wh
+            # Without tiles, the decoder can skip the detail that the canvas has no room for.
+            photo = decode(source) if tile else decode(source, self._fit)
+            tiling = Tiling.plan(photo.size_wh, tile)
+            views = itertools.chain(
+                [photo.image], (photo.image.crop(xyxy) for xyxy in tiling.tiles_xyxy.tolist())
+            )
+            return tiling, [np.asarray(stretch(view, self._fit(view.size))) for view in views]

@@ -38,6 +38,7 @@ class Scheduler:
         self._changed = threading.Condition()
         self._waiting: list[_Job] = []
         self._running_since: dict[int, float] = {}
+        self._staging = threading.local()
         self._alone = False
         self._closed = False
         self._failure: str | None = None
@@ -149,9 +150,16 @@ class Scheduler:
         count = len(images_hwc)
         metrics.BATCH_SIZE.observe(count)
         # Batches are filled to a power of two, so that a GPU plans for few shapes.
-        filler = [images_hwc[0]] * ((1 << (count - 1).bit_length()) - count)
+        filled = images_hwc + [images_hwc[0]] * ((1 << (count - 1).bit_length()) - count)
+        # Into this worker's own buffer, as touching fresh pages takes longer than the copy.
+        size = len(filled) * filled[0].size
+        if getattr(self._staging, "buffer", np.empty(0)).size < size:
+            self._staging.buffer = np.empty(size, np.uint8)
+        images_nhwc = np.stack(
+            filled, out=self._staging.buffer[:size].reshape(-1, *filled[0].shape)
+        )
         with metrics.STAGE_SECONDS.labels("inference").time():
-            outputs = self._engine.run(np.stack(images_hwc + filler), alone=alone)
+            outputs = self._engine.run(images_nhwc, alone=alone)
         return [outputs.queries(image) for image in range(count)]
 
 

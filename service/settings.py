@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from model.defaults import MAX_MEGAPIXELS, MODEL
 
+MIN_TILE = 64
 DEVICES = ("auto", "cuda", "cpu")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16", "int8", "int8-bf16")
 
@@ -26,3 +27,4 @@ class ServerSettings(EngineSettings):
     max_upload_mb: float = 256
     max_megapixels: float = MAX_MEGAPIXELS
     timeout: float = 60
+    drain_seconds: int = 0

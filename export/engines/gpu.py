@@ -19,5 +19,5 @@ def gpu_obstacle() -> str | None:
     version = ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(version))
     if version.value < _CUDA_13:
-        return f"the NVIDIA driver supports CUDA {version.value // 1000}, and CUDA 13 needs driver 580 or later"
+        return "the NVIDIA driver is too old: CUDA 13 needs version 580 or later"
     return None

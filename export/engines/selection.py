@@ -5,6 +5,7 @@ import logging
 import platform
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from export.engines.base import Engine
@@ -42,7 +43,7 @@ def open_engine(
             if device == "cuda":
                 raise UserError(f"Cannot run on CUDA: {error.message}") from error
             log.info("Not using a GPU: %s", error.message)
-    return _first_that_matches(model, probe, precision, *_cpu())
+    return _first_that_matches(model, probe, precision, *cpu_engines())
 
 
 def _cuda(cuda_graphs: bool) -> tuple[Opener, list[str]]:
@@ -51,7 +52,8 @@ def _cuda(cuda_graphs: bool) -> tuple[Opener, list[str]]:
     return partial(_onnx_runtime, device="cuda", cuda_graphs=cuda_graphs), ["fp16", "fp32"]
 
 
-def _cpu() -> tuple[Opener, list[str]]:
+def cpu_engines() -> tuple[Opener, list[str]]:
+    """How to open this CPU's engine, and the precisions that it has, fastest first."""
     if platform.machine() in ("x86_64", "AMD64") and importlib.util.find_spec("openvino"):
         from export.engines.open_vino import OpenVinoEngine, has_bf16
 
@@ -78,7 +80,7 @@ def _first_that_matches(
                 f"This model runs in {' or '.join(precisions)} on this device, not in {wanted}."
             )
         precisions = precisions[precisions.index(wanted) :]
-    for precision, safer in zip(precisions, precisions[1:], strict=False):
+    for precision, safer in pairwise(precisions):
         try:
             return _checked(model, probe, opener, precision)
         except UserError as error:

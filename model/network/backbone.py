@@ -5,7 +5,7 @@ import torchvision
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
-from model.network.config import BackboneName
+from model.defaults import BackboneName
 
 
 class ConvNorm(nn.Module):

@@ -1,13 +1,9 @@
 """Every size of the network. The defaults are the paper's."""
 
-from typing import Literal
-
 from pydantic import PositiveInt
 
 from model.card import Record
-
-BackboneName = Literal["resnet18", "resnet34", "resnet50", "resnet101"]
-PositionName = Literal["sine", "learned"]
+from model.defaults import BackboneName, PositionName
 
 
 class StackConfig(Record):

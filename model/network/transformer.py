@@ -1,4 +1,4 @@
-"""Encoder and decoder layers. Positions are added to queries and keys in every layer, never to values."""
+"""Encoder and decoder layers. Each adds positions to its queries and keys, never to its values."""
 
 from torch import Tensor, nn
 

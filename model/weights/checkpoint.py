@@ -25,12 +25,12 @@ class Checkpoint:
     card: ModelCard
 
 
-def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+def save_checkpoint(checkpoint: Checkpoint, path: Path, **notes: str) -> None:
     metadata = {
         "network": checkpoint.network.config.model_dump_json(),
         "card": checkpoint.card.model_dump_json(),
     }
-    write_tensors(path, checkpoint.network.state_dict(), metadata)
+    write_tensors(path, checkpoint.network.state_dict(), metadata | notes)
 
 
 def load_checkpoint(source: Source) -> Checkpoint:

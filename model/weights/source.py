@@ -8,6 +8,8 @@ from pathlib import Path
 from model.defaults import MODEL, MODEL_REVISION
 from model.errors import UserError
 
+RUN_FILE = "run.json"
+RUN_PHOTOS = "calibration.json"
 RUN_WEIGHTS = "best.safetensors"
 HUB_WEIGHTS = "model.safetensors"
 HUB_CONFIG = "config.json"
@@ -25,7 +27,9 @@ class Source:
 
     @property
     def files(self) -> list[Path]:
-        return [file for file in (self.weights, self.config, self.preprocessor) if file]
+        """Everything that an export depends on."""
+        files = (self.weights, self.config, self.preprocessor, self.weights.with_name(RUN_PHOTOS))
+        return [file for file in files if file and file.is_file()]
 
 
 def find_source(name: str) -> Source:
@@ -67,7 +71,8 @@ def download(repo: str, *required: str, optional: str | None = None) -> Path:
                     ) from error
             except Exception as error:
                 raise UserError(
-                    f"Could not download {repo} from Hugging Face: {str(error).strip().partition(chr(10))[0]}\n"
+                    f"Could not download {repo} from Hugging Face: "
+                    f"{str(error).strip().partition(chr(10))[0]}\n"
                     "Check the id and the network (HTTPS_PROXY; HF_TOKEN for a private model), or "
                     "copy the model's folder from another machine and pass its path."
                 ) from error

@@ -1,18 +1,37 @@
 """The `detr` command. Each subcommand imports its work only when run, so that help is instant."""
 
+from typing import Any
+
 import click
 
 from export.command import export_command
 from model.console import start_logging
+from model.errors import UserError
+from model.train import train_command
+from service.commands.evaluate import eval_command
+from service.commands.inspect_data import inspect_command
+from service.commands.predict import predict_command
 from service.commands.serve import serve_command
 
 
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ModuleNotFoundError as error:
+            raise UserError(
+                f"This command needs {error.name}, which is not installed. Of the Docker "
+                "images, only `train` has everything."
+            ) from error
+
+
 @click.group(
+    cls=_Group,
     context_settings={
         "show_default": True,
         "help_option_names": ["-h", "--help"],
         "max_content_width": 100,
-    }
+    },
 )
 @click.version_option(package_name="detr-service")
 def detr() -> None:
@@ -20,5 +39,12 @@ def detr() -> None:
     start_logging()
 
 
-for command in (serve_command, export_command):
+for command in (
+    serve_command,
+    predict_command,
+    inspect_command,
+    train_command,
+    export_command,
+    eval_command,
+):
     detr.add_command(command)

@@ -5,9 +5,14 @@ from typing import Any, TypeVar
 
 import click
 
+from model.defaults import THRESHOLD
 from service.settings import DEVICES, PRECISIONS, ServerSettings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+threshold_option = click.option(
+    "--threshold", default=THRESHOLD, type=click.FloatRange(0, 1), help="Keep scores above this."
+)
 
 
 def setting(name: str, help_text: str, **attributes: Any) -> Callable[[Command], Command]:

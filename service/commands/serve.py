@@ -3,6 +3,7 @@
 import difflib
 import logging
 import os
+import re
 from typing import Any
 
 import click
@@ -15,16 +16,28 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 log = logging.getLogger(__name__)
 
 
+def _usable_key(_context: click.Context, _option: click.Parameter, key: str | None) -> str | None:
+    # A secret read from a file ends in a newline, which no header can carry.
+    if key is not None and not re.fullmatch(r"[ -~]+", key := key.strip()):
+        raise click.BadParameter("It must be printable ASCII, and not empty.")
+    return key
+
+
 @click.command("serve", context_settings={"auto_envvar_prefix": "DETR"})
 @engine_options
 @setting("host", "0.0.0.0 accepts other machines.")
 @setting("port", "0 picks a free one.", type=click.IntRange(0, 65535))
-@setting("api_key", "Require this bearer token.")
+@setting("api_key", "Require this bearer token.", callback=_usable_key)
 @setting("cors_origin", "Let pages of this origin call the server. Repeatable.", multiple=True)
 @setting("max_requests", "Requests admitted at once. More get a 503.", type=click.IntRange(min=1))
 @setting("max_upload_mb", "The largest upload.", type=_POSITIVE)
 @setting("max_megapixels", "The largest image.", type=_POSITIVE)
 @setting("timeout", "Seconds for an upload to arrive, and again for its result.", type=_POSITIVE)
+@setting(
+    "drain_seconds",
+    "After SIGTERM, turn /ready red but accept requests for this long.",
+    type=click.IntRange(min=0),
+)
 @setting("cuda_graphs", "Replay captured CUDA graphs. Not yet run on a GPU.", is_flag=True)
 def serve_command(**options: Any) -> None:
     """Serve a model over HTTP.

@@ -1,22 +1,31 @@
 """Bounds the work that the server takes on, and with it memory and waiting time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
-from service import metrics
+from prometheus_client import Gauge
+
 from service.errors import UnavailableError
 
 
 class Admission:
     """Counts slots. Only the event loop touches it, so it needs no lock."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int, gauge: Gauge | None = None) -> None:
+        self._capacity, self._gauge = capacity, gauge
         self._used = 0
 
+    def hold(self) -> AbstractContextManager[None]:
+        """One slot, for a request."""
+        return self._take(1, allowed=self._used < self._capacity)
+
+    def extend(self, tiles: int) -> AbstractContextManager[None]:
+        """A slot per tile. One request at a time may overdraw, so that large ones get a turn."""
+        return self._take(tiles, allowed=not tiles or self._used <= self._capacity)
+
     @contextmanager
-    def hold(self, slots: int = 1) -> Iterator[None]:
-        if self._used >= self._capacity:
+    def _take(self, slots: int, *, allowed: bool) -> Iterator[None]:
+        if not allowed:
             raise UnavailableError("The server is busy. Try again in a moment.")
         self._change(slots)
         try:
@@ -26,4 +35,5 @@ class Admission:
 
     def _change(self, slots: int) -> None:
         self._used += slots
-        metrics.ADMITTED.set(self._used)
+        if self._gauge:
+            self._gauge.set(self._used)

@@ -1,7 +1,11 @@
 """Puts the routes and the middleware together, and runs them."""
 
 import logging
+import os
+import signal
 import socket
+import threading
+import time
 from importlib.metadata import version
 
 import uvicorn
@@ -12,17 +16,21 @@ from starlette.types import ASGIApp
 from model.errors import UserError
 from model.images import limit_pixels
 from service.detector import Detector
-from service.http import routes
+from service.http import deepstack, huggingface, routes
 from service.http.access_log import ID_HEADER, AccessLog
 from service.http.errors import install_error_handlers
 from service.http.gateway import Gateway
 from service.http.lingering import Lingering
+from service.http.page import install_page
 from service.settings import ServerSettings
+
+_RED_SECONDS = 15
 
 log = logging.getLogger(__name__)
 
 
-def create_app(detector: Detector, settings: ServerSettings) -> ASGIApp:
+def create_app(gateway: Gateway) -> ASGIApp:
+    settings = gateway.settings
     # The offline variant serves Swagger UI itself, where FastAPI would load it from a CDN.
     api = FastAPIOffline(
         title="detr-service",
@@ -30,8 +38,10 @@ def create_app(detector: Detector, settings: ServerSettings) -> ASGIApp:
         redoc_url=None,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
-    api.state.gateway = Gateway(detector, settings)
-    api.include_router(routes.router)
+    api.state.gateway = gateway
+    for module in (routes, huggingface, deepstack):
+        api.include_router(module.router)
+    install_page(api)
     install_error_handlers(api)
     app: ASGIApp = api
     if settings.cors_origin:
@@ -47,19 +57,21 @@ def create_app(detector: Detector, settings: ServerSettings) -> ASGIApp:
 
 def create_server(detector: Detector, settings: ServerSettings) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(detector, settings),
+        create_app(Gateway(detector, settings, lambda: server.should_exit)),
         lifespan="off",
         ws="none",
         log_config=None,
         access_log=False,
-        # Longer than nginx's and cloud balancers' 60 s, so that they never reuse what we just closed.
+        # Longer than proxies' usual 60 s, so that they never reuse what we have just closed.
         timeout_keep_alive=75,
+        timeout_lame_duck=settings.drain_seconds,
     )
-    return uvicorn.Server(config)
+    server: uvicorn.Server = uvicorn.Server(config)
+    return server
 
 
 def serve(settings: ServerSettings) -> None:
-    """The port opens only once the model has passed its check. SIGTERM finishes accepted requests."""
+    """The port opens once the model has passed its check. SIGTERM finishes accepted requests."""
     _listen(settings).close()  # A taken port should fail now, not after a download and an export.
     limit_pixels(settings.max_megapixels)
     detector = Detector.open(settings)
@@ -67,7 +79,21 @@ def serve(settings: ServerSettings) -> None:
     listener = _listen(settings)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     log.info("Ready at http://%s:%d", host, listener.getsockname()[1])
+    # uvicorn raises the signal again once it has drained, and a clean stop should exit with 0.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, server.handle_exit)
+    threading.Thread(target=_exit_on_failure, args=(detector,), daemon=True).start()
     server.run([listener])
+    detector.close()
+
+
+def _exit_on_failure(detector: Detector) -> None:
+    """Docker restarts a process that exits, but not one whose health check is red."""
+    while not (failure := detector.scheduler.failure):
+        time.sleep(1)
+    log.critical("%s Exiting in %d s.", failure, _RED_SECONDS)
+    time.sleep(_RED_SECONDS)
+    os._exit(1)  # A normal exit would wait for the hung engine's thread.
 
 
 def _listen(settings: ServerSettings) -> socket.socket:

@@ -1,5 +1,8 @@
 """Each kind of error has one status, and every error is JSON that names the cause."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -31,12 +34,25 @@ class ErrorReply(BaseModel):
     error: str
 
 
+ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorReply, "description": "The request cannot be answered as it is."},
+    503: {"model": ErrorReply, "description": "The server is busy, or its engine has failed."},
+}
+
+
+def describe_faults(faults: Sequence[Mapping[str, Any]]) -> str:
+    """pydantic's findings, as a sentence each."""
+    return " ".join(
+        f"{fault['loc'][-1] if fault['loc'] else 'body'}: {fault['msg']}." for fault in faults
+    )
+
+
 def install_error_handlers(app: FastAPI) -> None:
     for kind in (UserError, ClientDisconnect, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _reply)
 
 
-async def _reply(_: Request, error: Exception) -> JSONResponse:
+async def _reply(request: Request, error: Exception) -> JSONResponse:
     status = STATUS.get(type(error), 500)
     headers = _HEADERS.get(status, {})
     if isinstance(error, UserError):
@@ -45,9 +61,9 @@ async def _reply(_: Request, error: Exception) -> JSONResponse:
         status, message, headers = error.status_code, error.detail, dict(error.headers or {})
     elif isinstance(error, RequestValidationError):
         status = STATUS[errors.BadParameterError]
-        message = " ".join(
-            f"{'.'.join(map(str, fault['loc'][1:]))}: {fault['msg']}." for fault in error.errors()
-        )
+        message = describe_faults(error.errors())
     else:
         message = "The request could not be completed. The server's log has the cause."
-    return JSONResponse({"error": message}, status, headers)
+    return JSONResponse(
+        {**getattr(request.state, "error_fields", {}), "error": message}, status, headers
+    )

@@ -1,31 +1,43 @@
 """The way from a request to the detector, shared by every route that detects."""
 
 import asyncio
+import math
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from typing import IO, Annotated
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
-from service.detector import Detector
+from service import metrics
+from service.detector import Detector, Selection
 from service.errors import UnauthorisedError, UnavailableError
 from service.http.admission import Admission
 from service.http.uploads import Upload, receive_upload
 from service.results import Result
 from service.settings import ServerSettings
 
+_STRANGERS_SHARE = 0.25
+
 
 class Gateway:
-    def __init__(self, detector: Detector, settings: ServerSettings) -> None:
-        self.detector, self.settings = detector, settings
-        self._admission = Admission(settings.max_requests)
+    def __init__(
+        self, detector: Detector, settings: ServerSettings, is_draining: Callable[[], bool]
+    ) -> None:
+        self.detector, self.settings, self.is_draining = detector, settings, is_draining
+        self._admission = Admission(settings.max_requests, metrics.ADMITTED)
+        self._strangers = Admission(math.ceil(settings.max_requests * _STRANGERS_SHARE))
+
+    def _accepts(self, key: str | None) -> bool:
+        expected = self.settings.api_key
+        return not expected or secrets.compare_digest(
+            (key or "").encode(errors="replace"), expected.encode()
+        )
 
     def check_key(self, key: str | None) -> None:
-        expected = self.settings.api_key
-        if expected and not secrets.compare_digest((key or "").encode(), expected.encode()):
+        if not self._accepts(key):
             raise UnauthorisedError(
                 "The API key is missing or wrong. Send `Authorization: Bearer KEY`."
             )
@@ -42,9 +54,20 @@ class Gateway:
             async with receive_upload(request, self.settings) as upload:
                 yield upload
 
-    async def detect(self, request: Request, file: IO[bytes], threshold: float) -> Result:
+    @asynccontextmanager
+    async def admit_with_key_in_form(
+        self, request: Request, token: str | None, field: str
+    ) -> AsyncIterator[Upload]:
+        """Such a key is known only after the upload, so until then few slots are open to it."""
+        async with AsyncExitStack() as held:
+            with nullcontext() if self._accepts(token) else self._strangers.hold():
+                upload = await held.enter_async_context(self.admit(request))
+            self.check_key(upload.fields.get(field) or token)
+            yield upload
+
+    async def detect(self, request: Request, file: IO[bytes], selection: Selection) -> Result:
         """Gives up, and drops the queued work, when the client leaves or the deadline passes."""
-        work = asyncio.ensure_future(self.detector.detect(file, threshold))
+        work = asyncio.ensure_future(self.detector.detect(file, selection, self._admission.extend))
         # The body has been read, so the next message can only be a disconnect.
         departure = asyncio.ensure_future(request.receive())
         try:
@@ -54,7 +77,7 @@ class Gateway:
                 return_when=asyncio.FIRST_COMPLETED,
             )
             if work.done():
-                return work.result()
+                return self.detector.result(work.result())
             if departure.done():
                 raise ClientDisconnect
             raise UnavailableError(
@@ -63,6 +86,7 @@ class Gateway:
         finally:
             work.cancel()
             departure.cancel()
+            del work  # Its exception refers to this frame, and the cycle would outlive the request.
 
 
 async def _gateway(request: Request) -> Gateway:
@@ -74,10 +98,17 @@ OpenGateway = Annotated[Gateway, Depends(_gateway)]
 _bearer = HTTPBearer(auto_error=False, description="Needed only if the server has an API key.")
 
 
-async def _keyed_gateway(
-    gateway: OpenGateway, token: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
-) -> Gateway:
-    gateway.check_key(token.credentials if token else None)
+async def _token(
+    header: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
+) -> str | None:
+    return header.credentials if header else None
+
+
+BearerToken = Annotated[str | None, Depends(_token)]
+
+
+async def _keyed_gateway(gateway: OpenGateway, token: BearerToken) -> Gateway:
+    gateway.check_key(token)
     return gateway
 
 

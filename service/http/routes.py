@@ -1,33 +1,22 @@
 """Our own routes."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from model.canvas import SizeWH
 from model.card import Label
-from model.defaults import THRESHOLD
-from service.http.errors import ErrorReply
+from service.detector import Selection
+from service.errors import BadParameterError, UnavailableError
+from service.http.errors import ERRORS
 from service.http.gateway import KeyedGateway, OpenGateway
+from service.http.parameters import DetectParameters
 from service.http.uploads import OPENAPI_BODY
 from service.results import Result
 
-ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": ErrorReply, "description": "The request cannot be answered as it is."},
-    503: {"model": ErrorReply, "description": "The server is busy, or its engine has failed."},
-}
-
 router = APIRouter(responses=ERRORS)
-
-
-class DetectParameters(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    threshold: float = Field(
-        THRESHOLD, ge=0, le=1, description="Keep the queries that score above this."
-    )
 
 
 class Status(BaseModel):
@@ -48,8 +37,15 @@ async def detect(
     request: Request, gateway: KeyedGateway, parameters: Annotated[DetectParameters, Query()]
 ) -> Result:
     """Find the objects in one image, sent as a multipart file or as the raw body."""
+    selection = Selection(
+        parameters.threshold, parameters.tile, gateway.detector.label_indices(parameters.labels)
+    )
     async with gateway.admit(request) as upload:
-        return await gateway.detect(request, upload.file, parameters.threshold)
+        if misplaced := sorted(upload.fields.keys() & DetectParameters.model_fields):
+            raise BadParameterError(
+                f"Put `{misplaced[0]}` in the URL (/detect?{misplaced[0]}=...), not in the form."
+            )
+        return await gateway.detect(request, upload.file, selection)
 
 
 @router.get("/health")
@@ -63,6 +59,8 @@ async def health(gateway: OpenGateway) -> Status:
 async def ready(gateway: OpenGateway) -> Status:
     """The model has passed its start-up check, and can detect."""
     gateway.check_engine()
+    if gateway.is_draining():
+        raise UnavailableError("The server is shutting down.")
     return Status(status="ready")
 
 

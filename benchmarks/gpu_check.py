@@ -1,0 +1,155 @@
+"""`make gpu-check`: each precision against fp32, a few training steps, then timings beside peers.
+
+It needs no data. `--device cpu` rehearses it on a machine without a GPU.
+"""
+
+import io
+import statistics
+import time
+
+import click
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmarks.harness import load, print_header, print_row, running
+from benchmarks.serving import CONTENDERS
+from export.cache import open_model
+from export.engines.base import Engine
+from export.engines.selection import open_engine
+from export.folder import ExportedModel
+from export.probe import EXACT, PHOTO, REDUCED, mismatch, probe_pixels
+from model.console import start_logging
+from model.defaults import MODEL
+from model.errors import UserError
+from model.images import Pixels
+from model.matcher import Target
+from model.training.learner import Learner
+from model.training.ranks import join_ranks
+from model.training.recipe import Recipe
+from model.weights.checkpoint import load_checkpoint
+from model.weights.source import find_source
+
+TRAINING_STEPS = 12
+
+
+def check_engines(model: ExportedModel, device: str, repeats: int) -> bool:
+    reference = open_engine(model, "cpu", "fp32")
+    first_hwc, second_hwc = (probe_pixels(canvas_wh) for canvas_wh in model.card.canvases_wh[:2])
+    # A shape returns with other pixels, as a stale buffer or graph would get that wrong.
+    cases = [
+        first_hwc[None],
+        np.stack([second_hwc, second_hwc[:, ::-1]]),
+        first_hwc[None, ::-1].copy(),
+    ]
+    expected = [reference.run(images_nhwc) for images_nhwc in cases]
+    variants = (
+        [("fp32", False), ("fp16", False), ("fp16", True)]
+        if device == "cuda"
+        else [("int8", False)]
+    )
+    print_header(
+        "Precision",
+        "CUDA graphs",
+        "Against fp32 on the CPU",
+        "ms, one image",
+        "ms, canvas changing",
+        "ms per image, full batch",
+    )
+    passed = True
+    for precision, graphs in variants:
+        try:
+            engine = open_engine(model, device, precision, cuda_graphs=graphs)
+            tolerance = EXACT if precision == "fp32" else REDUCED
+            faults = [
+                mismatch(engine.run(case), right, tolerance)
+                for case, right in zip(cases, expected, strict=True)
+            ]
+            if (
+                fault := "failed the start-up check"
+                if engine.precision != precision
+                else next(filter(None, faults), None)
+            ):
+                raise UserError(fault)
+        except UserError as error:
+            print_row([precision, graphs, f"FAILED: {error.message}", "", "", ""])
+            passed = False
+            continue
+        timings = (
+            [first_hwc[None]],
+            [first_hwc[None], second_hwc[None]],
+            [np.stack([first_hwc] * engine.max_batch)],
+        )
+        print_row(
+            [
+                precision,
+                graphs,
+                "matches",
+                *(median_ms(engine, batches, repeats) for batches in timings),
+            ]
+        )
+    return passed
+
+
+def median_ms(engine: Engine, batches_nhwc: list[Pixels], repeats: int) -> float:
+    times = []
+    for images_nhwc in batches_nhwc * repeats:
+        started = time.perf_counter()
+        engine.run(images_nhwc)
+        times.append(1000 * (time.perf_counter() - started) / len(images_nhwc))
+    return statistics.median(times)
+
+
+def check_training(device: str) -> bool:
+    images_nhwc = torch.tensor(probe_pixels((320, 224)))[None]
+    # Not what the model sees there, so that it has something to learn.
+    targets = [Target(torch.tensor([1]), torch.tensor([[0.5, 0.5, 0.5, 0.5]]))]
+    recipe = Recipe(minutes=None, epochs=1, image_size=256, batch_size=1)
+    with join_ranks(device) as ranks:
+        learner = Learner(load_checkpoint(find_source(MODEL)).network, recipe, ranks)
+        losses = [
+            learner.step((images_nhwc, targets), step, 0.3)["loss"]
+            for step in range(TRAINING_STEPS)
+        ]
+    print_header("Training in", "First loss", f"After {TRAINING_STEPS} steps")
+    print_row([ranks.half_precision or torch.float32, losses[0], losses[-1]])
+    return losses[-1] < losses[0]
+
+
+def time_servers(device: str, repeats: int) -> None:
+    images = []
+    for size_wh in ((640, 480), (640, 427), (480, 640), (640, 480)):
+        Image.open(PHOTO).resize(size_wh).save(buffer := io.BytesIO(), "JPEG", quality=90)
+        images.append(buffer.getvalue())
+    commands = {name: CONTENDERS[name] for name in ("detr-service", "transformers", "onnxruntime")}
+    if device == "cuda":
+        commands["detr-service, CUDA graphs"] = (*CONTENDERS["detr-service"], "--cuda-graphs")
+    print_header("Through HTTP", "Images/s, up to 32 clients", "Median ms, 1 client")
+    for name, command in commands.items():
+        with running(*command, "--device", device) as server:
+            load(server, images * (1 + repeats // 4), 32)  # warms up every shape
+            print_row(
+                [
+                    name,
+                    load(server, images * repeats, 32).per_second,
+                    load(server, images * min(8, repeats), 1).percentile_ms(50),
+                ]
+            )
+
+
+@click.command()
+@click.option("--device", default="cuda")
+def main(device: str) -> None:
+    start_logging()
+    repeats = 200 if device == "cuda" else 1
+    passed = [check_engines(open_model(MODEL), device, repeats)]
+    if device == "cuda" and not torch.cuda.is_available():
+        raise UserError("PyTorch finds no GPU.")
+    passed.append(check_training(device))
+    if not all(passed):
+        raise UserError("A check failed: see the tables above.")
+    time_servers(device, repeats)
+
+
+if __name__ == "__main__":
+    main()

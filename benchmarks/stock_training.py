@@ -1,0 +1,80 @@
+"""The usual way to fine-tune DETR with transformers, for a fixed time.
+
+The paper's rates and clipping, a new class head, fp32 and flips. The short side is the photos' own
+and the batch is 2, which gives it more steps on a CPU than the tutorials' 800 and 4 or 8.
+"""
+
+import random
+import time
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.ops import box_convert
+from transformers import AutoImageProcessor, DetrForObjectDetection
+
+from model.data.dataset import Dataset
+from model.data.samples import Sample
+from model.defaults import MODEL, MODEL_REVISION
+from model.queries import Queries
+
+BATCH_SIZE = 2
+
+
+def train_stock(data: Dataset, minutes: float) -> tuple[list[Queries], int]:
+    """Its detections on the test split, and its number of steps. Only training is on the clock."""
+    torch.manual_seed(0)
+    rng = random.Random(0)
+    short_side = min(800, int(np.median([min(sample.size_wh) for sample in data.splits["train"]])))
+    processor = AutoImageProcessor.from_pretrained(
+        MODEL, revision=MODEL_REVISION, size={"shortest_edge": short_side, "longest_edge": 1333}
+    )
+    network = DetrForObjectDetection.from_pretrained(
+        MODEL,
+        revision=MODEL_REVISION,
+        id2label={index: label.name for index, label in enumerate(data.labels)},
+        ignore_mismatched_sizes=True,
+    ).train()
+    backbone = [
+        weight
+        for name, weight in network.named_parameters()
+        if "backbone" in name and weight.requires_grad
+    ]
+    rest = [weight for name, weight in network.named_parameters() if "backbone" not in name]
+    optimiser = torch.optim.AdamW(
+        [{"params": rest}, {"params": backbone, "lr": 1e-5}], lr=1e-4, weight_decay=1e-4
+    )
+
+    pending: list[Sample] = []
+    steps, deadline = 0, time.monotonic() + 60 * minutes
+    while time.monotonic() < deadline:
+        if len(pending) < BATCH_SIZE:
+            pending = rng.sample(data.splits["train"], len(data.splits["train"]))
+        images, labels = zip(
+            *(_example(pending.pop(), rng.random() < 0.5) for _ in range(BATCH_SIZE)), strict=True
+        )
+        network(**processor(list(images), return_tensors="pt"), labels=list(labels)).loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 0.1)
+        optimiser.step()
+        optimiser.zero_grad()
+        steps += 1
+
+    network.eval()
+    found = []
+    for sample in data.splits["test"]:
+        with torch.inference_mode():
+            outputs = network(
+                **processor(Image.open(sample.path).convert("RGB"), return_tensors="pt")
+            )
+        (result,) = processor.post_process_object_detection(outputs, threshold=0)
+        found.append(Queries(*(result[key].numpy() for key in ("scores", "labels", "boxes"))))
+    return found, steps
+
+
+def _example(sample: Sample, flip: bool) -> tuple[Image.Image, dict[str, torch.Tensor]]:
+    image = Image.open(sample.path).convert("RGB")
+    boxes_cxcywh = box_convert(torch.tensor(sample.boxes_xyxy).float(), "xyxy", "cxcywh")
+    if flip:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        boxes_cxcywh[:, 0] = 1 - boxes_cxcywh[:, 0]
+    return image, {"class_labels": torch.tensor(sample.labels), "boxes": boxes_cxcywh}

@@ -1,0 +1,43 @@
+"""What every format's reader produces: the label files' contents, before any photo is opened."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from model.canvas import SizeWH
+
+XYXY = tuple[float, float, float, float]
+
+
+class Problem(NamedTuple):
+    file: Path
+    message: str
+
+
+class LabelledBox(NamedTuple):
+    name: str
+    xyxy: XYXY
+    kind: Literal["plain", "crowd", "difficult"] = "plain"
+    area: float | None = None  # COCO's mask area, in pixels
+
+
+@dataclass(slots=True)
+class LabelledImage:
+    path: Path
+    label_file: Path
+    split: str | None  # None where the layout names no split
+    boxes: list[LabelledBox]
+    in_pixels: bool = True  # else the boxes are fractions of the image
+    declared_wh: SizeWH | None = None
+
+
+@dataclass
+class Annotations:
+    format: str
+    images: list[LabelledImage] = field(default_factory=list)
+    # Class names in order: the training split's with its ids, then the others' with None.
+    class_ids: dict[str, object] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    def report(self, file: Path, message: str) -> None:
+        self.problems.append(Problem(file, message))

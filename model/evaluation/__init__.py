@@ -1,0 +1,1 @@
+"""Scores detections against labels. Torch-free, so it scores served models too."""

@@ -1,0 +1,60 @@
+"""The set loss: every decoder layer is scored against its own matching."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, distributed, nn
+from torchvision.ops import generalized_box_iou_loss
+
+from model.matcher import CLASS_WEIGHT, GIOU_WEIGHT, L1_WEIGHT, Target, match, to_xyxy
+from model.network.detr import Predictions
+
+# Most queries match nothing, and would drown out the few that do.
+NO_OBJECT_WEIGHT = 0.1
+
+
+class Losses(NamedTuple):
+    """Each term before its weight, per decoder layer."""
+
+    cross_entropy: Tensor
+    l1: Tensor
+    giou: Tensor
+
+    def total(self) -> Tensor:
+        return (
+            CLASS_WEIGHT * self.cross_entropy + L1_WEIGHT * self.l1 + GIOU_WEIGHT * self.giou
+        ).sum()
+
+
+def set_loss(predictions: Predictions, targets: Sequence[Target]) -> Losses:
+    """Averaged over the ranks, this is the loss of the whole batch on one rank."""
+    logits, boxes_cxcywh = (tensor.float() for tensor in predictions)
+    layers, no_object = len(logits), logits.shape[-1] - 1
+    pairs = match(predictions, targets)
+    matched = (pairs.layer, pairs.image, pairs.query)
+
+    wanted = torch.full(logits.shape[:-1], no_object, device=logits.device)
+    wanted[matched] = torch.cat([target.labels for target in targets])[pairs.target]
+    weights = torch.where(wanted == no_object, NO_OBJECT_WEIGHT, 1.0)
+    cross_entropy = weights * nn.functional.cross_entropy(
+        logits.movedim(-1, 1), wanted, reduction="none"
+    )
+
+    found_cxcywh = boxes_cxcywh[matched]
+    true_cxcywh = torch.cat([target.boxes_cxcywh for target in targets])[pairs.target]
+    l1 = (found_cxcywh - true_cxcywh).abs().sum(-1)
+    giou = generalized_box_iou_loss(to_xyxy(found_cxcywh), to_xyxy(true_cxcywh))
+
+    # Both counts are the same in every layer.
+    counts = torch.stack([weights[0].sum(), weights.new_tensor(len(l1) / layers)])
+    ranks = 1
+    if distributed.is_initialized():
+        distributed.all_reduce(counts)
+        ranks = distributed.get_world_size()
+    weight_sum, box_count = counts[0] / ranks, counts[1].clamp(min=1) / ranks
+
+    def per_layer(terms: Tensor) -> Tensor:
+        return terms.new_zeros(layers).index_add(0, pairs.layer, terms) / box_count
+
+    return Losses(cross_entropy.sum((1, 2)) / weight_sum, per_layer(l1), per_layer(giou))

@@ -1,0 +1,1 @@
+"""From a data set to a run. `session.train` reads top to bottom."""

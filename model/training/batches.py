@@ -1,0 +1,57 @@
+"""Which photos make up each batch. A function of the seed and the epoch, so a run can resume."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from model.canvas import SizeWH, make_canvases, nearest_canvas
+from model.data.samples import Sample
+from model.training.recipe import Recipe
+
+_MOST_RESHAPING = 1.9  # a square to 16:9
+
+
+class Draw(NamedTuple):
+    """One photo's turn in one batch."""
+
+    sample: int
+    canvas_wh: SizeWH
+    seed: int
+
+
+def group_by_canvas(
+    samples: Sequence[Sample], canvases_wh: Sequence[SizeWH]
+) -> dict[SizeWH, list[int]]:
+    groups = defaultdict(list)
+    for index, sample in enumerate(samples):
+        groups[nearest_canvas(canvases_wh, sample.size_wh)].append(index)
+    return groups
+
+
+def plan_epoch(samples: Sequence[Sample], recipe: Recipe, epoch: int) -> list[list[Draw]]:
+    """Full batches, each on one canvas, that cover every photo."""
+    rng = random.Random(f"{recipe.seed} {epoch}")
+    size = recipe.batch_size
+    batches = []
+    for own_wh, indices in group_by_canvas(samples, make_canvases(recipe.image_size)).items():
+        rng.shuffle(indices)
+        indices += rng.choices(indices, k=-len(indices) % size)
+        for start in range(0, len(indices), size):
+            canvas_wh = _vary(own_wh, recipe, rng)
+            batches.append(
+                [
+                    Draw(index, canvas_wh, rng.getrandbits(32))
+                    for index in indices[start : start + size]
+                ]
+            )
+    rng.shuffle(batches)
+    return batches
+
+
+def _vary(own_wh: SizeWH, recipe: Recipe, rng: random.Random) -> SizeWH:
+    canvases_wh = make_canvases(round(recipe.image_size * rng.choice(recipe.scales)))
+    # Served photos may have other shapes than these, which were often stretched to squares.
+    reshape = _MOST_RESHAPING ** rng.uniform(-1, 1) if rng.random() < recipe.reshaped else 1
+    return nearest_canvas(canvases_wh, (math.ceil(own_wh[0] * reshape), own_wh[1]))

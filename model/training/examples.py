@@ -1,0 +1,103 @@
+"""Turns a draw into an augmented image and its target."""
+
+import os
+import random
+import sys
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from PIL import Image, ImageEnhance
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision.ops import box_convert
+
+from model.data.samples import Sample
+from model.geometry import areas
+from model.images import decode
+from model.machine import usable_cores
+from model.matcher import Target
+from model.training.batches import Draw
+from model.training.ranks import Ranks
+from model.training.recipe import Recipe
+
+Batch = tuple[Tensor, list[Target]]  # uint8 images (batch, height, width, 3), and their targets
+
+_CROPPED_SHARE = 0.5
+_LEAST_VISIBLE = 0.25  # A crop keeps the objects of which it shows this much.
+_COLOUR_JITTER = 0.15
+_MAX_LOADERS = 8
+
+
+class Examples(Dataset[tuple[Tensor, Target]]):
+    """Without a recipe, photos are only stretched to their canvas, as in serving."""
+
+    def __init__(self, samples: Sequence[Sample], recipe: Recipe | None) -> None:
+        self._samples, self._recipe = samples, recipe
+
+    def __getitem__(self, draw: Draw) -> tuple[Tensor, Target]:
+        sample = self._samples[draw.sample]
+        boxes_xyxy, keep = sample.boxes_xyxy, ~sample.crowd
+        if self._recipe:
+            image, boxes_xyxy, visible = _augment(sample, draw, self._recipe)
+            keep &= visible
+        else:
+            image = decode(sample.path, lambda _: draw.canvas_wh).image
+        boxes_cxcywh = box_convert(
+            torch.tensor(boxes_xyxy[keep], dtype=torch.float32), "xyxy", "cxcywh"
+        )
+        return torch.from_numpy(np.array(image)), Target(
+            torch.tensor(sample.labels[keep]), boxes_cxcywh
+        )
+
+
+def load_batches(
+    examples: Examples, batches: Sequence[Sequence[Draw]], ranks: Ranks
+) -> Iterable[Batch]:
+    # On a CPU, loading is a hundredth of a step, and the cores are all in use.
+    workers = 0 if ranks.device.type == "cpu" else min(_MAX_LOADERS, usable_cores() // ranks.count)
+    return DataLoader(
+        examples,
+        batch_sampler=batches,  # type: ignore[arg-type]
+        num_workers=workers,
+        collate_fn=_collate,
+        pin_memory=ranks.device.type == "cuda",
+        worker_init_fn=_leave_process_group,
+    )
+
+
+def _leave_process_group(_: int) -> None:
+    """A stop signal reaches the whole group, and the trainer needs loaders until it has saved."""
+    if sys.platform != "win32":
+        os.setpgrp()
+
+
+def _collate(examples: list[tuple[Tensor, Target]]) -> Batch:
+    return torch.stack([image for image, _ in examples]), [target for _, target in examples]
+
+
+def _augment(
+    sample: Sample, draw: Draw, recipe: Recipe
+) -> tuple[Image.Image, np.ndarray, np.ndarray]:
+    rng = random.Random(draw.seed)
+    cropped = rng.random() < _CROPPED_SHARE
+    crop_w, crop_h = (rng.uniform(recipe.smallest_crop, 1) if cropped else 1 for _ in range(2))
+    left, top = rng.uniform(0, 1 - crop_w), rng.uniform(0, 1 - crop_h)
+
+    # The whole photo is scaled so that the crop comes out at the canvas's size.
+    width, height = draw.canvas_wh
+    full_w, full_h = round(width / crop_w), round(height / crop_h)
+    x, y = min(round(left * full_w), full_w - width), min(round(top * full_h), full_h - height)
+    image = decode(sample.path, lambda _: (full_w, full_h)).image.crop(
+        (x, y, x + width, y + height)
+    )
+    moved_xyxy = (sample.boxes_xyxy * ((full_w, full_h) * 2) - (x, y) * 2) / (draw.canvas_wh * 2)
+    boxes_xyxy = moved_xyxy.clip(0, 1)
+    visible = areas(boxes_xyxy) >= _LEAST_VISIBLE * areas(moved_xyxy)
+
+    if recipe.flips and rng.random() < 0.5:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        boxes_xyxy[:, [0, 2]] = 1 - boxes_xyxy[:, [2, 0]]
+    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = enhancer(image).enhance(1 + rng.uniform(-_COLOUR_JITTER, _COLOUR_JITTER))
+    return image, boxes_xyxy, visible

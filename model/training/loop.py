@@ -1,0 +1,226 @@
+"""The training loop: steps, epochs, validation and saving, by epochs or by the clock."""
+
+import logging
+import random
+import signal
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event
+
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from model.data.dataset import Dataset
+from model.defaults import THRESHOLD
+from model.drawing import draw_sheet
+from model.training import reports
+from model.training.batches import plan_epoch
+from model.training.examples import Batch, Examples, load_batches
+from model.training.learner import Learner
+from model.training.ranks import Ranks
+from model.training.run import STATE_FILE, Progress, Run
+from model.training.validation import Validation, validate
+from model.weights.checkpoint import read_tensors, save_checkpoint, write_tensors
+from model.weights.source import RUN_WEIGHTS
+
+# Shares of the time that saving, and under --minutes validating, may take.
+_SAVING_SHARE = 0.02
+_VALIDATION_SHARE = 0.08
+_FIRST_SAVE_SECONDS = 60
+_FORWARD_SHARE = 0.4  # of a training step, to foresee how long validating will take
+_WRAP_UP_SECONDS = 5
+_MOST_RESERVED = 0.15
+_ESTIMATE_AFTER_STEPS = 10
+
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    def __init__(
+        self,
+        folder: Path,
+        run: Run,
+        data: Dataset,
+        learner: Learner,
+        progress: Progress,
+        ranks: Ranks,
+        started: float,
+    ) -> None:
+        """`started` is the `time.monotonic()` from which this sitting counts against --minutes."""
+        self._folder, self._run, self._recipe = folder, run, run.recipe
+        self._train, self._val = data.splits["train"], data.splits["val"]
+        if (most := run.recipe.validation_photos) and most < len(self._val):
+            self._val = random.Random(run.recipe.seed).sample(self._val, most)
+        self._learner, self._progress, self._ranks = learner, progress, ranks
+        self._steps_per_epoch = len(plan_epoch(self._train, run.recipe, 0))
+        self._zero = started - progress.seconds
+        self._step_seconds: list[float] = []
+        self._save_due: float | None = None
+        self._board = reports.open_tensorboard(folder, progress.step) if ranks.leads else None
+
+    def run(self) -> None:
+        """Trains to the end, or to a stop signal, and saves either way."""
+        progress = self._progress
+        bar = tqdm(
+            total=100,
+            disable=None if self._ranks.leads else True,
+            bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
+        )
+        with _stop_requests() as stop, logging_redirect_tqdm(), bar:
+            last_step = time.monotonic()
+            for batch in self._batches():
+                losses = self._learner.step(batch, progress.step, progress.done)
+                progress.step += 1
+                for name, value in (losses | {"steps": 1}).items():
+                    progress.epoch_sums[name] = progress.epoch_sums.get(name, 0) + value
+                self._time_step(time.monotonic() - last_step)
+
+                # Rank 0's clock decides for all, or they would wait at different places.
+                votes = self._ranks.gather(
+                    (self._share_done(), self._validation_is_due(), stop.is_set())
+                )
+                progress.done, validation_is_due, _ = votes[0]
+                stopping = any(stopped for *_, stopped in votes)
+                epoch_ended = progress.step % self._steps_per_epoch == 0
+                if epoch_ended or progress.finished:
+                    self._end_epoch(validation_is_due or progress.finished)
+                if progress.finished or stopping or self._save_is_due(epoch_ended):
+                    self._save()
+                bar.set_postfix(
+                    epoch=f"{progress.step / self._steps_per_epoch:.1f}",
+                    loss=f"{losses['loss']:.2f}",
+                    refresh=False,
+                )
+                bar.update(100 * min(1, progress.done) - bar.n)
+                if progress.finished or stopping:
+                    break
+                last_step = time.monotonic()
+        if self._board:
+            self._board.close()
+
+    def _batches(self) -> Iterator[Batch]:
+        while True:
+            epoch, done = divmod(self._progress.step, self._steps_per_epoch)
+            plan = [
+                self._ranks.share(batch)
+                for batch in plan_epoch(self._train, self._recipe, epoch)[done:]
+            ]
+            yield from load_batches(Examples(self._train, self._recipe), plan, self._ranks)
+
+    def _now(self) -> float:
+        return time.monotonic() - self._zero
+
+    def _time_step(self, seconds: float) -> None:
+        self._step_seconds = [*self._step_seconds[-50:], seconds]
+        if self._recipe.epochs and len(self._step_seconds) == _ESTIMATE_AFTER_STEPS:
+            epochs_left = self._recipe.epochs - self._progress.step / self._steps_per_epoch
+            epoch_seconds = self._steps_per_epoch * self._step_cost() + self._validation_cost()
+            log.info(
+                "This will take about %.0f more minutes.", max(1, epochs_left * epoch_seconds / 60)
+            )
+
+    def _step_cost(self) -> float:
+        return statistics.median(self._step_seconds)
+
+    def _validation_cost(self) -> float:
+        return (
+            self._progress.validation_seconds
+            or _FORWARD_SHARE * self._step_cost() * len(self._val) / self._recipe.batch_size
+        )
+
+    def _share_done(self) -> float:
+        if self._recipe.minutes is None:
+            return self._progress.step / ((self._recipe.epochs or 1) * self._steps_per_epoch)
+        # Each step takes its share of what is left, so the schedule ends on time whatever happens.
+        budget = 60 * self._recipe.minutes
+        # The first steps are slow, and overstate what validating will cost.
+        reserve = min(1.1 * self._validation_cost() + _WRAP_UP_SECONDS, _MOST_RESERVED * budget)
+        left = budget - self._now() - reserve
+        done = self._progress.done
+        return done + (1 - done) * self._step_cost() / left if left > self._step_cost() else 1.0
+
+    def _validation_is_due(self) -> bool:
+        if self._recipe.minutes is None:
+            return True
+        wait = self._validation_cost() / _VALIDATION_SHARE
+        return (
+            self._now() - self._progress.validated_at > wait
+            and 60 * self._recipe.minutes - self._now() > wait / 2
+        )
+
+    def _end_epoch(self, with_validation: bool) -> None:
+        progress = self._progress
+        steps = progress.epoch_sums.pop("steps")
+        row = {"epoch": progress.step / self._steps_per_epoch, "step": progress.step}
+        row |= {name: total / steps for name, total in progress.epoch_sums.items()}
+        if with_validation:
+            row |= self._validate()
+        row["minutes"] = self._now() / 60
+        progress.epoch_sums = {}
+        progress.history.append(row)
+        scores = f", validation AP {row['ap']:.1f}, F1 {row['f1']:.2f}" if with_validation else ""
+        log.info("Epoch %.3g: loss %.2f%s", row["epoch"], row["loss"], scores)
+        if self._board:
+            reports.write_metrics(self._folder, progress.history)
+            reports.log_row(self._board, row)
+
+    def _validate(self) -> dict[str, float]:
+        progress, started = self._progress, self._now()
+        result = validate(
+            self._learner.averaged, self._run.card, self._val, self._recipe.batch_size, self._ranks
+        )
+        if self._ranks.leads and result.metrics["ap"] >= best_ap(self._folder):
+            self._keep(result)
+        progress.validated_at = self._now()
+        progress.validation_seconds = progress.validated_at - started
+        return result.metrics
+
+    def _keep(self, best: Validation) -> None:
+        # The score lies with its weights, so that no kill can come between the two.
+        save_checkpoint(
+            best.checkpoint, self._folder / RUN_WEIGHTS, validation_ap=repr(best.metrics["ap"])
+        )
+        shown = [
+            (sample.path, found.above(THRESHOLD))
+            for sample, found in zip(self._val, best.found, strict=True)
+        ]
+        draw_sheet(self._folder / "predictions.jpg", shown, self._run.card.labels)
+
+    def _save_is_due(self, epoch_ended: bool) -> bool:
+        if self._save_due is None:
+            return epoch_ended or self._now() - self._progress.seconds > _FIRST_SAVE_SECONDS
+        return self._now() > self._save_due
+
+    def _save(self) -> None:
+        if self._ranks.leads:
+            progress = self._progress
+            progress.seconds = self._now()
+            # A finished run needs no optimiser, which is three quarters of its size.
+            tensors = {} if progress.finished else self._learner.state()
+            write_tensors(
+                self._folder / STATE_FILE, tensors, {"progress": progress.model_dump_json()}
+            )
+            self._save_due = self._now() + (self._now() - progress.seconds) / _SAVING_SHARE
+
+
+def best_ap(folder: Path) -> float:
+    path = folder / RUN_WEIGHTS
+    return float(read_tensors(path)[1]["validation_ap"]) if path.exists() else -1.0
+
+
+@contextmanager
+def _stop_requests() -> Iterator[Event]:
+    """Ctrl-C and SIGTERM end the run after the current step, so that what is saved is whole."""
+    stop = Event()
+    previous = {
+        number: signal.signal(number, lambda *_: stop.set())
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,109 @@
+"""The hyperparameters of a run, and how they are chosen from the data and the device."""
+
+import math
+
+import numpy as np
+
+from model.card import Record
+from model.data.samples import Sample
+from model.machine import usable_cores
+from model.training.options import Options
+from model.training.ranks import Ranks
+
+_SIDES = (256, 896)
+_SMALL_OBJECT_PIXELS = 48  # what a tenth of the objects may be smaller than on the canvas
+_MAX_QUERIES = 1500
+
+
+class Recipe(Record):
+    """The defaults fine-tune. Exactly one of `minutes` and `epochs` is set."""
+
+    minutes: float | None
+    epochs: int | None
+    image_size: int
+    batch_size: int  # over all ranks
+    flips: bool = True
+    learning_rate: float = 1.5e-4
+    backbone_learning_rate: float = 3e-5
+    class_head_learning_rate: float = 1.5e-3
+    weight_decay: float = 1e-4
+    gradient_clip: float = 0.1
+    dropout: float = 0.0
+    frozen_stages: int = 1  # of the backbone's four. The stem is always frozen.
+    warm_up: float = 0.03  # share of the run
+    decay: float = 0.6  # the last share of the run, over which the rate falls to nothing
+    step_decay: bool = False  # drop to a tenth at once, in place of that
+    averaging: float = 0.1  # the averaged weights remember about this share of the steps so far
+    smallest_crop: float = 0.7  # of each side
+    reshaped: float = 0.25  # share of the batches that go on a canvas of another shape
+    scales: tuple[float, ...] = (1.0,)
+    validation_photos: int | None = None  # at most
+    seed: int = 0
+
+    def rate_factor(self, progress: float) -> float:
+        if self.step_decay:
+            return 0.1 if progress >= 1 - self.decay else 1.0
+        return max(0.02, min(1.0, progress / self.warm_up, (1 - progress) / self.decay))
+
+
+_PAPER = {
+    "learning_rate": 1e-4,
+    "backbone_learning_rate": 1e-5,
+    "class_head_learning_rate": 1e-4,
+    "dropout": 0.1,
+    "decay": 1 / 3,
+    "step_decay": True,
+    "smallest_crop": 0.5,
+    "scales": (0.6, 0.7, 0.8, 0.9, 1.0),
+}
+_PAPER_EPOCHS = 300
+
+
+def choose_recipe(options: Options, samples: list[Sample], ranks: Ranks) -> Recipe:
+    on_cpu = ranks.device.type == "cpu"
+    paper = options.preset == "paper"
+    epochs = options.epochs
+    if not epochs and not options.minutes:
+        # Small sets need many passes, and large ones few.
+        epochs = (
+            _PAPER_EPOCHS
+            if paper
+            else round(np.clip((200 if on_cpu else 800) / math.sqrt(len(samples)), 3, 100))
+        )
+    side = options.image_size or (
+        _SIDES[1] if paper else _choose_side(samples, options.minutes, ranks)
+    )
+    fields = {
+        "minutes": options.minutes,
+        "epochs": epochs,
+        "image_size": side,
+        "batch_size": options.batch_size or ranks.count * (2 if on_cpu else 4),
+        # So that validating once takes a small part of the time.
+        "validation_photos": options.minutes
+        and max(32, round(options.minutes * (20 if on_cpu else 500))),
+        "flips": options.flips is not False,
+    }
+    return Recipe.model_validate(fields | (_PAPER if paper else {}))
+
+
+def _choose_side(samples: list[Sample], minutes: float | None, ranks: Ranks) -> int:
+    """Large enough for the small objects, and on a CPU small enough to allow many steps."""
+    boxes_xyxy = np.concatenate([sample.boxes_xyxy for sample in samples])
+    small_object = np.percentile(np.sqrt((boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]).prod(axis=1)), 10)
+    native = np.median([math.sqrt(math.prod(sample.size_wh)) for sample in samples])
+    side = max(_SMALL_OBJECT_PIXELS / small_object, native)
+    if ranks.device.type == "cpu":
+        work = (minutes or 30) * usable_cores() * (3 if ranks.half_precision else 1)
+        side = min(side, 224 * work**0.2)
+    return int(np.clip(side, *_SIDES))
+
+
+def choose_queries(samples: list[Sample], at_least: int) -> int:
+    """Room to spare for the most crowded photos, a few outliers aside."""
+    crowded = np.percentile([(~sample.crowd).sum() for sample in samples], 99.5, method="higher")
+    needed = 1.25 * crowded
+    return (
+        at_least
+        if needed <= at_least
+        else max(at_least, min(_MAX_QUERIES, 50 * math.ceil(needed / 50)))
+    )

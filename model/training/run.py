@@ -1,0 +1,57 @@
+"""A run's folder: what describes it, and how far it has come. See docs/training.md."""
+
+import json
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from model.card import ModelCard, Record
+from model.errors import UserError
+from model.network.config import NetworkConfig
+from model.storage import require_format, staged
+from model.training.recipe import Recipe
+from model.weights.source import RUN_FILE
+
+FORMAT_VERSION = 1
+STATE_FILE = "state.safetensors"
+
+
+class Run(Record):
+    """Written once, before the first step."""
+
+    format_version: int = FORMAT_VERSION
+    data: Path
+    started_from: str | None  # None for an ImageNet backbone
+    recipe: Recipe
+    network: NetworkConfig
+    card: ModelCard
+
+    def save(self, folder: Path) -> None:
+        with staged(folder / RUN_FILE) as partial:
+            partial.write_text(self.model_dump_json(indent=1), "utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Run":
+        path = folder / RUN_FILE
+        try:
+            fields = json.loads(path.read_bytes())
+            require_format(path, fields.get("format_version"), FORMAT_VERSION)
+            return cls.model_validate(fields)
+        except (OSError, ValueError) as error:
+            raise UserError(f"{folder} is not a readable run: {error}") from error
+
+
+class Progress(BaseModel):
+    """Saved with the weights and the optimiser, so that all three are of the same step."""
+
+    step: int = 0
+    done: float = 0  # share of the schedule
+    seconds: float = 0
+    validated_at: float = 0  # in `seconds`
+    validation_seconds: float = 0
+    epoch_sums: dict[str, float] = {}  # of the losses so far in this epoch, and of its steps
+    history: list[dict[str, float]] = []  # one row per epoch
+
+    @property
+    def finished(self) -> bool:
+        return self.done >= 1

@@ -1,0 +1,240 @@
+"""`detr train`, top to bottom: check the data, begin or resume a run, train, and report."""
+
+import logging
+import shlex
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+from pathlib import Path
+
+import click
+import filelock
+import torch
+
+from model.canvas import make_canvases
+from model.card import ModelCard
+from model.data.dataset import Dataset, load_dataset
+from model.defaults import MODEL
+from model.errors import UserError
+from model.network.detr import Detr
+from model.storage import PARTIAL_PREFIX, staged
+from model.training import reports
+from model.training.learner import Learner
+from model.training.loop import Loop, best_ap
+from model.training.options import Options
+from model.training.ranks import Ranks, join_ranks
+from model.training.recipe import choose_recipe
+from model.training.run import STATE_FILE, Progress, Run
+from model.training.start import starting_network
+from model.weights.calibration_set import write_calibration_set
+from model.weights.checkpoint import read_tensors
+from model.weights.source import RUN_FILE, RUN_WEIGHTS
+
+_PROBLEMS_SHOWN = 20
+_LATEST_START = 0.8  # share of --minutes
+_LOCK = ".lock"
+
+log = logging.getLogger(__name__)
+
+
+def train(options: Options, started: float) -> None:
+    with join_ranks(options.device) as ranks, ExitStack() as cleanup:
+        if not ranks.leads:
+            logging.getLogger("model").setLevel(logging.ERROR)
+        folder = options.output
+        earlier = _earlier_run(options)
+        if len(set(ranks.gather(earlier))) > 1:
+            raise UserError(f"To resume, every machine needs the same copy of {folder}.")
+        data_path = options.data or (earlier.data if earlier else None)
+        if data_path is None:
+            raise click.UsageError("Missing option '--data'.")
+        data = _checked_data(data_path)
+        run, network = (
+            _resumed(earlier, options, data) if earlier else _begun(options, data_path, data, ranks)
+        )
+        if run.recipe.batch_size < ranks.count:
+            raise UserError(
+                f"A batch of {run.recipe.batch_size} cannot be shared among {ranks.count} ranks."
+            )
+        if (
+            not earlier
+            and options.minutes
+            and ranks.gather(time.monotonic() - started)[0] > 60 * options.minutes * _LATEST_START
+        ):
+            raise UserError(
+                "Checking the data and loading the weights used up --minutes. Allow more time."
+            )
+        if ranks.leads:
+            cleanup.enter_context(_claimed(folder))
+            run.model_copy(update={"data": data_path.resolve()}).save(folder)
+            write_calibration_set(folder, data)
+            _report_problems(folder, data, run.network.queries)
+
+        learner, progress = Learner(network, run.recipe, ranks), Progress()
+        if earlier:
+            tensors, metadata = read_tensors(folder / STATE_FILE)
+            progress = Progress.model_validate_json(metadata["progress"])
+            if not progress.finished:
+                learner.restore(tensors)
+            del tensors
+        if len(set(ranks.gather(progress.step))) > 1:
+            raise UserError(f"To resume, every machine needs the same copy of {folder}.")
+        if not progress.finished:
+            _announce(run, data, ranks, progress)
+            Loop(folder, run, data, learner, progress, ranks, started).run()
+        if ranks.leads:
+            _conclude(folder, progress)
+
+
+def _earlier_run(options: Options) -> Run | None:
+    folder = options.output
+    if (folder / STATE_FILE).exists():
+        if options.resume:
+            return Run.load(folder)
+        raise UserError(
+            f"{folder} already holds a run. Add --resume to continue it, or choose another "
+            "--output."
+        )
+    # A run that ended before it saved anything has nothing to lose, and begins again.
+    unsaved = (folder / RUN_FILE).exists() and Run.load(folder)
+    if not unsaved and (
+        folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*"))
+    ):
+        raise UserError(
+            f"{folder} is not empty, and holds no run to resume. Choose another --output."
+        )
+    if unsaved and (folder / RUN_WEIGHTS).exists():
+        raise UserError(
+            f"{folder} has weights but no {STATE_FILE}. Start a new run with --from {folder}."
+        )
+    if unsaved and options.resume and not options.data:
+        raise UserError(f"{folder} ended before its first save. Repeat the command that began it.")
+    if options.resume:
+        log.warning("%s holds nothing to resume, so a new one begins.", folder)
+    return None
+
+
+def _checked_data(path: Path) -> Dataset:
+    data = load_dataset(path)
+    for split, need in (("train", "to train on"), ("val", "to validate on")):
+        if not any((~sample.ignored).any() for sample in data.splits.get(split, ())):
+            found = ", ".join(
+                f"{len(samples)} photos in {name}" for name, samples in data.splits.items()
+            )
+            raise UserError(
+                f"{path} has no labelled photos {need} ({found}). `detr inspect` says what "
+                "was read."
+            )
+    return data
+
+
+def _begun(options: Options, data_path: Path, data: Dataset, ranks: Ranks) -> tuple[Run, Detr]:
+    recipe = ranks.gather(choose_recipe(options, data.splits["train"], ranks))[0]
+    torch.manual_seed(recipe.seed)
+    network = starting_network(options, data.labels, data.splits["train"])
+    run = Run(
+        data=data_path,
+        started_from=None if options.preset == "paper" else options.start or MODEL,
+        recipe=recipe,
+        network=network.config,
+        card=ModelCard(
+            labels=data.labels,
+            canvases_wh=make_canvases(recipe.image_size),
+            trained_on=data.fingerprint(),
+        ),
+    )
+    return run, network
+
+
+def _resumed(run: Run, options: Options, data: Dataset) -> tuple[Run, Detr]:
+    if data.fingerprint() != run.card.trained_on:
+        raise UserError(
+            f"The data has changed since {options.output} began. Start a new run, with --from "
+            f"{options.output}."
+        )
+    recorded = {**run.network.model_dump(), **run.recipe.model_dump(), "start": run.started_from}
+    recorded["preset"] = "finetune" if run.started_from else "paper"
+    for field in fields(options):
+        given = getattr(options, field.name)
+        if field.name in recorded and given not in (None, recorded[field.name]):
+            raise UserError(
+                f"This run began with {field.name} = {recorded[field.name]}, and cannot "
+                f"resume with {given}. "
+                f"Leave that option out, or start a new run with --from {options.output}."
+            )
+    return run, Detr(run.network)
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise UserError(f"Another process is training in {folder}.") from error
+    except OSError as error:
+        raise UserError(f"Cannot write {folder}: {error.strerror}.") from error
+    with lock:
+        for leftover in folder.glob(f"{PARTIAL_PREFIX}*"):
+            shutil.rmtree(leftover)
+        yield
+
+
+def _report_problems(folder: Path, data: Dataset, queries: int) -> None:
+    lines = [f"{file}: {message}" for file, message in data.problems]
+    for sample in data.splits["train"]:
+        if (objects := int((~sample.crowd).sum())) > queries:
+            lines.append(
+                f"{sample.path}: {objects} objects for {queries} queries: it trains on those "
+                "that match"
+            )
+    if lines:
+        with staged(folder / "problems.txt") as partial:
+            partial.write_text("\n".join(lines) + "\n", "utf-8", "backslashreplace")
+    for line in lines[:_PROBLEMS_SHOWN]:
+        log.warning(line)
+    if len(lines) > _PROBLEMS_SHOWN:
+        log.warning("All %d problems are in %s", len(lines), folder / "problems.txt")
+
+
+def _announce(run: Run, data: Dataset, ranks: Ranks, progress: Progress) -> None:
+    recipe = run.recipe
+    log.info(
+        "%s on %d photos of %d classes, validating on %d%s.",
+        f"Resuming at step {progress.step}," if progress.step else "Training",
+        len(data.splits["train"]),
+        len(data.labels),
+        len(data.splits["val"]),
+        " held out of them" if data.val_is_made else "",
+    )
+    log.info(
+        "%s, image size %d, batch %d, %d queries, on %d x %s in %s.",
+        f"{recipe.epochs} epochs" if recipe.epochs else f"{recipe.minutes:g} minutes",
+        recipe.image_size,
+        recipe.batch_size,
+        run.network.queries,
+        ranks.count,
+        ranks.device.type,
+        str(ranks.half_precision or torch.float32).removeprefix("torch."),
+    )
+
+
+def _conclude(folder: Path, progress: Progress) -> None:
+    run = shlex.quote(str(folder))
+    if progress.history:
+        reports.plot_curves(folder, progress.history)
+    if not progress.finished:
+        click.echo(
+            f"Stopped and saved at step {progress.step}. To continue:\n  detr train --output "
+            f"{run} --resume"
+        )
+        raise click.exceptions.Exit(130)
+    exported = shlex.quote(str(folder / "exported"))
+    click.echo(
+        f"Finished, with a best validation AP of {best_ap(folder):.1f}. Pictures and metrics "
+        f"are in {folder}.\n"
+        f"  To serve:   detr serve --model {run}\n"
+        f"  To export:  detr export {run} --output {exported}"
+    )

@@ -1,0 +1,76 @@
+"""The network that training starts from."""
+
+import torch
+from torch import Tensor
+
+from model.card import Label
+from model.data.samples import Sample
+from model.defaults import MODEL
+from model.network.config import NetworkConfig
+from model.network.detr import Detr
+from model.training.options import Options
+from model.training.recipe import choose_queries
+from model.weights.checkpoint import Checkpoint, load_checkpoint, load_exactly, read_tensors
+from model.weights.source import HUB_WEIGHTS, download, find_source
+from model.weights.transformers_format import our_name
+
+
+def starting_network(options: Options, labels: tuple[Label, ...], samples: list[Sample]) -> Detr:
+    if options.preset == "paper":
+        chosen = {"backbone": options.backbone, "position": options.position}
+        config = NetworkConfig.model_validate(
+            {"classes": len(labels)} | {k: v for k, v in chosen.items() if v}
+        )
+        queries = options.queries or choose_queries(samples, config.queries)
+        return from_imagenet(config.model_copy(update={"queries": queries}))
+    pretrained = load_checkpoint(find_source(options.start or MODEL))
+    return adapt(
+        pretrained,
+        labels,
+        options.queries or choose_queries(samples, pretrained.network.config.queries),
+    )
+
+
+def from_imagenet(config: NetworkConfig) -> Detr:
+    network = Detr(config)
+    path = download(f"timm/{config.backbone}.a1_in1k", HUB_WEIGHTS) / HUB_WEIGHTS
+    weights = {
+        our_name(f"backbone.{name}").removeprefix("backbone."): weight
+        for name, weight in read_tensors(path)[0].items()
+        if not name.startswith("fc.")
+    }
+    load_exactly(network.backbone, weights, path)
+    return network
+
+
+def adapt(pretrained: Checkpoint, labels: tuple[Label, ...], queries: int) -> Detr:
+    """The pretrained network, with a class head for these labels and this many queries."""
+    old = pretrained.network.config
+    network = Detr(
+        old.model_copy(update={"classes": len(labels), "unused_classes": (), "queries": queries})
+    )
+    weights = pretrained.network.state_dict()
+    rows = {
+        label.comparable_name: row
+        for label, row in zip(pretrained.card.labels, old.label_rows, strict=True)
+    }
+    for name in ("class_head.weight", "class_head.bias"):
+        head = weights[name]
+        # A new class starts as the average object.
+        average = head[old.label_rows].mean(dim=0)
+        kept = [
+            head[rows[key]] if (key := label.comparable_name) in rows else average
+            for label in labels
+        ]
+        weights[name] = torch.stack([*kept, head[-1]])
+    weights["queries"] = _resize_queries(weights["queries"], queries)
+    network.load_state_dict(weights)
+    return network
+
+
+def _resize_queries(pretrained: Tensor, count: int) -> Tensor:
+    queries = pretrained[torch.arange(count) % len(pretrained)]
+    # Exact copies would always predict alike, and could never split the work.
+    extra = queries[len(pretrained) :]
+    extra += 0.3 * pretrained.std() * torch.randn_like(extra)
+    return queries

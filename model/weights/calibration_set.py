@@ -1,0 +1,63 @@
+"""The photos that a run names for export: some to calibrate int8 on, and some to check it on."""
+
+import json
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from model.data.dataset import Dataset
+from model.data.samples import Sample
+from model.storage import require_format, staged
+from model.weights.source import RUN_PHOTOS
+
+FORMAT_VERSION = 1
+_TRAINING_PHOTOS = 32
+_VALIDATION_PHOTOS = 128
+_ARRAYS = {
+    "boxes_xyxy": np.float64,
+    "labels": np.int64,
+    "areas": np.float64,
+    "crowd": np.bool_,
+    "difficult": np.bool_,
+}
+
+
+@dataclass(frozen=True)
+class CalibrationSet:
+    train: list[Path]
+    val: list[Sample]
+
+
+def write_calibration_set(run: Path, data: Dataset) -> None:
+    def some(split: str, count: int) -> list[Sample]:
+        samples = data.splits[split]
+        return random.Random(0).sample(samples, min(count, len(samples)))
+
+    document = {
+        "format_version": FORMAT_VERSION,
+        "train": [str(sample.path) for sample in some("train", _TRAINING_PHOTOS)],
+        "val": [
+            {"path": str(sample.path), "size_wh": sample.size_wh}
+            | {name: getattr(sample, name).tolist() for name in _ARRAYS}
+            for sample in some("val", _VALIDATION_PHOTOS)
+        ],
+    }
+    with staged(run / RUN_PHOTOS) as partial:
+        partial.write_text(json.dumps(document))
+
+
+def read_calibration_set(run: Path) -> CalibrationSet | None:
+    path = run / RUN_PHOTOS
+    if not path.is_file():
+        return None
+    document = json.loads(path.read_bytes())
+    require_format(path, document.get("format_version"), FORMAT_VERSION)
+    val = []
+    for entry in document["val"]:
+        arrays: dict[str, Any] = {name: np.array(entry[name], dtype) for name, dtype in _ARRAYS.items()}
+        arrays["boxes_xyxy"] = arrays["boxes_xyxy"].reshape(-1, 4)
+        val.append(Sample(Path(entry["path"]), tuple(entry["size_wh"]), **arrays))
+    return CalibrationSet([Path(name) for name in document["train"]], val)

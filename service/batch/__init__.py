@@ -1,0 +1,1 @@
+"""`detr predict`: files, folders and videos in; JSON lines, pictures or labels out."""

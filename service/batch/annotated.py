@@ -1,0 +1,58 @@
+"""Writes copies of the inputs with their boxes drawn on."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import av
+from PIL import Image
+
+from model.card import ModelCard
+from model.drawing import draw_boxes
+from model.images import decode
+from service.batch.inputs import Frame, Item
+from service.detector import Found
+
+_CLOCK = Fraction(1, 90_000)
+
+
+class AnnotatedWriter:
+    def __init__(self, folder: Path, card: ModelCard) -> None:
+        self._folder, self._card = folder, card
+        self._video: _Video | None = None
+
+    def write(self, item: Item, found: Found) -> None:
+        image = draw_boxes(decode(item.source).image, found.queries, self._card.labels)
+        if item.frame is None:
+            image.save(self._folder / f"{item.name}.jpg", quality=90)
+            return
+        if self._video is None or self._video.path.stem != item.name:
+            self.close()
+            self._video = _Video(self._folder / f"{item.name}.mp4", image, item.frame)
+        self._video.add(image, item.frame)
+
+    def close(self) -> None:
+        if self._video:
+            self._video.close()
+            self._video = None
+
+
+class _Video:
+    def __init__(self, path: Path, image: Image.Image, frame: Frame) -> None:
+        self.path = path
+        self._container = av.open(str(path.absolute()), "w")
+        self._stream = self._container.add_stream("h264", frame.rate, {"preset": "veryfast"})
+        # H.264's usual pixel format needs even sides.
+        self._stream.width, self._stream.height = (side + side % 2 for side in image.size)
+        self._stream.codec_context.time_base = _CLOCK
+        self._last_tick = -1
+
+    def add(self, image: Image.Image, frame: Frame) -> None:
+        picture = av.VideoFrame.from_image(image)
+        # Each frame keeps its own time, as phones record at a varying rate.
+        picture.pts = self._last_tick = max(self._last_tick + 1, round(frame.seconds / _CLOCK))
+        picture.time_base = _CLOCK
+        self._container.mux(self._stream.encode(picture))
+
+    def close(self) -> None:
+        self._container.mux(self._stream.encode())
+        self._container.close()

@@ -1,0 +1,78 @@
+"""Runs the inputs through the detector, and writes the results in input order."""
+
+import asyncio
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import av
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from model.card import ModelCard
+from model.errors import UserError
+from service.batch.annotated import AnnotatedWriter
+from service.batch.inputs import Item, Unreadable, is_video, read_items
+from service.batch.labels import CocoWriter, YoloWriter
+from service.detector import Detector, Found, Selection
+from service.errors import UnavailableError
+from service.pipeline import in_order
+
+log = logging.getLogger(__name__)
+
+
+class Writer(Protocol):
+    def write(self, item: Item, found: Found) -> None: ...
+    def close(self) -> None: ...
+
+
+WRITERS: dict[str, Callable[[Path, ModelCard], Writer]] = {
+    "annotated": AnnotatedWriter,
+    "coco": CocoWriter,
+    "yolo": YoloWriter,
+}
+
+
+async def predict(
+    detector: Detector, files: Sequence[Path], selection: Selection, writer: Writer | None
+) -> int:
+    """Returns the number of inputs that failed."""
+
+    async def detect(item: Item | Unreadable) -> tuple[Item, Found] | Unreadable:
+        if isinstance(item, Unreadable):
+            return item
+        try:
+            return item, await detector.detect(item.source, selection)
+        except UnavailableError:
+            raise
+        except UserError as error:
+            return Unreadable(item.path, error.message)
+
+    failures = 0
+    total = None if any(map(is_video, files)) else len(files)
+    with logging_redirect_tqdm(), tqdm(total=total, unit=" images", disable=None) as bar:
+        async for outcome in in_order(detector, selection, map(detect, read_items(files))):
+            bar.update()
+            if isinstance(outcome, Unreadable):
+                log.error("%r: %s", str(outcome.path), outcome.reason)
+                failures += 1
+                continue
+            item, found = outcome
+            place = {"frame": item.frame.number, "time": item.frame.seconds} if item.frame else {}
+            bar.write(
+                json.dumps(
+                    {"source": str(item.path), **place, **detector.result(found).model_dump()}
+                ),
+                sys.stdout,
+            )
+            sys.stdout.flush()
+            if writer:
+                try:
+                    await asyncio.to_thread(writer.write, item, found)
+                except (OSError, ValueError, UserError, av.FFmpegError) as error:
+                    log.error("%r: its output could not be written: %s", str(item.path), error)
+                    failures += 1
+    return failures

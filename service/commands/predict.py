@@ -1,0 +1,80 @@
+"""`detr predict`."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from model.errors import UserError
+from service.commands.options import engine_options, threshold_option
+from service.settings import MIN_TILE, EngineSettings
+
+
+@click.command("predict")
+@click.argument(
+    "inputs",
+    nargs=-1,
+    required=True,
+    type=click.Path(path_type=Path, readable=False),
+    metavar="INPUT...",
+)
+@engine_options
+@threshold_option
+@click.option(
+    "--tile",
+    type=click.IntRange(min=MIN_TILE),
+    metavar="PX",
+    help="For large images: also search overlapping tiles of this size.",
+)
+@click.option(
+    "--labels", multiple=True, metavar="NAMES", help="Keep only these classes, as in cat,dog."
+)
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Also write into this new or empty folder.",
+)
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["annotated", "coco", "yolo"]),
+    help="What --output gets: pictures with boxes (the default), or a data set.",
+)
+def predict_command(
+    inputs: tuple[Path, ...],
+    threshold: float,
+    tile: int | None,
+    labels: tuple[str, ...],
+    output: Path | None,
+    output_format: str | None,
+    **engine: Any,
+) -> None:
+    """Detect in images, folders and videos. Prints one JSON line per image or frame."""
+    if output_format and not output:
+        raise click.UsageError("--format needs --output.")
+    if output and (output.is_file() or any(output.glob("*"))):
+        raise UserError(
+            f"{output} is not empty. Choose a new folder, so that nothing is overwritten."
+        )
+
+    import asyncio
+
+    from service.batch.inputs import list_files
+    from service.batch.predict import WRITERS, predict
+    from service.detector import Detector, Selection
+
+    with ExitStack() as cleanup:
+        files = list_files(inputs)
+        detector = cleanup.enter_context(closing(Detector.open(EngineSettings(**engine))))
+        selection = Selection(threshold, tile, detector.label_indices(labels))
+        writer = None
+        if output:
+            output.mkdir(parents=True, exist_ok=True)
+            writer = cleanup.enter_context(
+                closing(WRITERS[output_format or "annotated"](output, detector.model.card))
+            )
+        failures = asyncio.run(predict(detector, files, selection, writer))
+    if failures:
+        raise UserError(f"{failures} of the inputs failed.")

@@ -1,0 +1,61 @@
+"""The DeepStack and CodeProject.AI format, as Home Assistant and Frigate speak it."""
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, ValidationError
+
+from model.defaults import THRESHOLD
+from service.detector import Selection
+from service.errors import BadParameterError
+from service.http.errors import ERRORS, describe_faults
+from service.http.gateway import BearerToken, OpenGateway
+from service.http.parameters import Threshold
+from service.http.uploads import OPENAPI_BODY
+
+# Frigate fails on more than this, and is known by sending no `min_confidence`.
+_FRIGATE_LIMIT = 20
+
+router = APIRouter(responses=ERRORS, tags=["Other clients"])
+
+
+class Form(BaseModel):
+    min_confidence: Threshold | None = None
+
+
+class Prediction(BaseModel):
+    label: str
+    confidence: float
+    x_min: int
+    y_min: int
+    x_max: int
+    y_max: int
+
+
+class Reply(BaseModel):
+    success: bool = True
+    predictions: list[Prediction]
+
+
+@router.post("/v1/vision/detection", openapi_extra=OPENAPI_BODY)
+async def deepstack(request: Request, gateway: OpenGateway, token: BearerToken) -> Reply:
+    """Takes the multipart fields `image`, `min_confidence` and `api_key`."""
+    request.state.error_fields = {"success": False}
+    async with gateway.admit_with_key_in_form(request, token, "api_key") as upload:
+        try:
+            asked = Form.model_validate(
+                {name: value for name, value in upload.fields.items() if value}
+            ).min_confidence
+        except ValidationError as error:
+            raise BadParameterError(describe_faults(error.errors())) from error
+        result = await gateway.detect(
+            request, upload.file, Selection(THRESHOLD if asked is None else asked)
+        )
+    return Reply(
+        predictions=[
+            Prediction(
+                label=found.label,
+                confidence=found.score,
+                **{f"{edge[0]}_{edge[1:]}": round(value) for edge, value in found.box},
+            )
+            for found in result.detections[: _FRIGATE_LIMIT if asked is None else None]
+        ]
+    )

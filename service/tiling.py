@@ -1,0 +1,76 @@
+"""Large images: overlapping tiles for the small objects, and the whole image for the rest.
+
+Every possible box has exactly one view that owns it, and a view keeps only the boxes that it owns.
+So an object is reported once, without NMS.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from model.canvas import SizeWH
+from model.geometry import Floats, areas
+from model.queries import Queries
+from service.errors import BadParameterError
+
+MAX_TILES = 100
+_OVERLAP = 0.25  # of a tile, at least
+_EDGE = 0.01  # of a tile. A box this close to a cut may be part of something larger.
+_SMALL = (
+    0.1  # of the image's side. The whole view sees anything larger well, and with more context.
+)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    size_wh: SizeWH
+    tiles_xyxy: NDArray[np.int64]  # pixels
+
+    @classmethod
+    def plan(cls, size_wh: SizeWH, tile: int | None) -> "Tiling":
+        """No tiles without `tile`, or for an image that fits in one."""
+        if tile is None or max(size_wh) <= tile:
+            return cls(size_wh, np.empty((0, 4), np.int64))
+        counts = [1 + math.ceil(max(0, side - tile) / (tile * (1 - _OVERLAP))) for side in size_wh]
+        if math.prod(counts) > MAX_TILES:
+            raise BadParameterError(
+                f"Tiles of {tile} px would cut this image into {math.prod(counts)}, and the "
+                f"limit is {MAX_TILES}. Use larger tiles."
+            )
+        lefts, tops = (
+            np.linspace(0, max(0, side - tile), count).round()
+            for side, count in zip(size_wh, counts, strict=True)
+        )
+        corners_xy = np.array([(left, top) for top in tops for left in lefts], np.int64)
+        return cls(size_wh, np.hstack([corners_xy, np.minimum(corners_xy + tile, size_wh)]))
+
+    def merge(self, whole: Queries, tiles: Sequence[Queries]) -> Queries:
+        if not tiles:
+            return whole
+        size = np.tile(self.size_wh, 2)
+        kept = [whole[self._owners(whole.boxes_xyxy * size) == -1]]
+        for index, (queries, tile_xyxy) in enumerate(zip(tiles, self.tiles_xyxy, strict=True)):
+            boxes_xyxy = queries.boxes_xyxy * np.tile(tile_xyxy[2:] - tile_xyxy[:2], 2) + np.tile(
+                tile_xyxy[:2], 2
+            )
+            kept.append(
+                replace(queries, boxes_xyxy=boxes_xyxy / size)[self._owners(boxes_xyxy) == index]
+            )
+        return Queries.concatenate(kept)
+
+    def _owners(self, boxes_xyxy: Floats) -> NDArray[np.int64]:
+        """Each box's nearest tile, if it is small and clear of the cuts. Else -1, the whole."""
+        centres_xy, tile_centres_xy = (
+            (xyxy[:, :2] + xyxy[:, 2:]) / 2 for xyxy in (boxes_xyxy, self.tiles_xyxy)
+        )
+        nearest = np.abs(centres_xy[:, None] - tile_centres_xy).sum(axis=-1).argmin(axis=1)
+        starts_xy, ends_xy = self.tiles_xyxy[nearest, :2], self.tiles_xyxy[nearest, 2:]
+        margin = _EDGE * (ends_xy - starts_xy)
+        clear = ((starts_xy == 0) | (boxes_xyxy[:, :2] > starts_xy + margin)) & (
+            (ends_xy == self.size_wh) | (boxes_xyxy[:, 2:] < ends_xy - margin)
+        )
+        small = areas(boxes_xyxy) < _SMALL**2 * math.prod(self.size_wh)
+        return np.where(clear.all(axis=1) & small, nearest, -1)

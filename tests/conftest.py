@@ -1,0 +1,103 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from export.cache import open_model
+from export.probe import PHOTO
+from model.defaults import MODEL
+from model.errors import UserError
+from model.weights.checkpoint import save_checkpoint
+from model.weights.source import find_source
+from service.detector import Detector
+from service.settings import EngineSettings
+from tests.support.servers import ScriptedEngine, run_detr, scripted_detector, serving
+from tests.support.shapes import tiny_checkpoint, write_coco
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the real photos in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def published_source():
+    try:
+        return find_source(MODEL)
+    except UserError as error:
+        pytest.skip(f"needs the published weights: {error.message}")
+
+
+@pytest.fixture(scope="session")
+def published(published_source):
+    return open_model(MODEL)
+
+
+@pytest.fixture(scope="session")
+def published_client(published):
+    with serving(Detector.open(EngineSettings(device="cpu"))) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def coffee():
+    return PHOTO.read_bytes()
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tiny") / "random.safetensors"
+    save_checkpoint(tiny_checkpoint(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    return write_coco(tmp_path_factory.mktemp("shapes"), train=range(4), valid=range(4, 7))
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory, tiny_weights):
+    """A tiny network that has learned four images by heart. It validates on their near twins."""
+    root = tmp_path_factory.mktemp("overfit")
+    data = write_coco(root / "data", train=range(4), valid=range(4))
+    for photo in (data / "valid").glob("*.png"):
+        photo.write_bytes(photo.read_bytes() + b"\0")
+    options = (
+        "--image-size",
+        96,
+        "--epochs",
+        150,
+        "--batch-size",
+        4,
+        "--no-flips",
+        "--device",
+        "cpu",
+    )
+    run_detr("train", "--data", data, "--output", root / "run", "--from", tiny_weights, *options)
+    return root / "run"
+
+
+@pytest.fixture(scope="session")
+def trained_export(trained_run):
+    run_detr("export", trained_run, "--output", trained_run / "exported")
+    return trained_run / "exported"
+
+
+@pytest.fixture
+def engine():
+    scripted = ScriptedEngine()
+    yield scripted
+    scripted.gate.set()
+
+
+@pytest.fixture
+def client(engine):
+    with serving(scripted_detector(engine)) as client:
+        yield client

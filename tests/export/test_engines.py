@@ -1,0 +1,112 @@
+import json
+import logging
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+from export.engines import selection
+from export.engines.gpu import gpu_obstacle
+from export.engines.onnx_runtime import OnnxRuntimeEngine
+from export.engines.selection import open_engine
+from export.folder import ExportedModel, write_manifest
+from export.probe import EXACT, REDUCED, Probe, mismatch, probe_pixels
+from model.errors import UserError
+
+without_gpu = pytest.mark.skipif(not gpu_obstacle(), reason="needs a machine without a GPU")
+
+
+def damaged_copy(model, folder, graph, weight_name):
+    """The export with one weight's rows shifted, and checksums that vouch for it."""
+    shutil.copytree(model.folder, folder)
+    proto = onnx.load(folder / graph)
+    weight = next(tensor for tensor in proto.graph.initializer if weight_name in tensor.name)
+    weight.raw_data = np.roll(onnx.numpy_helper.to_array(weight), 1, axis=0).tobytes()
+    onnx.save(proto, folder / graph)
+    write_manifest(folder, model.card)
+    return ExportedModel.open(folder)
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """The GPU's choices and checks, run by onnxruntime's CPU provider."""
+    opener = lambda graph, precision: OnnxRuntimeEngine(graph, "cpu", precision)  # noqa: E731
+    monkeypatch.setattr(selection, "_cuda", lambda _: (opener, ["fp16", "fp32"]))
+
+
+def test_a_damaged_int8_model_is_passed_over(published, tmp_path, caplog):
+    model = damaged_copy(published, tmp_path / "m", "model.int8.onnx", "layer3.0.conv2.weight.int8")
+    assert "int8" not in open_engine(model, "cpu").precision
+    assert "int8 model failed the start-up check: features" in caplog.text
+
+
+@pytest.mark.parametrize("weight", ["projection.weight", "box_head.4.bias"])
+def test_a_damaged_fp16_model_is_passed_over(trained_export, tmp_path, caplog, pretend_gpu, weight):
+    intact = ExportedModel.open(trained_export)
+    assert open_engine(intact, "cuda").precision == "fp16"
+    assert (
+        open_engine(
+            damaged_copy(intact, tmp_path / "m", "model.fp16.onnx", weight), "cuda"
+        ).precision
+        == "fp32"
+    )
+    assert "Falling back to fp32" in caplog.text
+
+
+def test_the_check_bites_when_nothing_is_detected(published):
+    expected = Probe.load(published.folder / "probe.npz").expected
+    blind = expected._replace(scores=expected.scores / 1000)
+    assert mismatch(blind, blind, REDUCED) is None
+    for name in ("features", "boxes_xyxy", "scores", "labels"):
+        assert mismatch(blind._replace(**{name: getattr(blind, name) * 3 + 1}), blind, REDUCED)
+    assert mismatch(blind._replace(features=blind.features * np.nan), blind, REDUCED)
+
+
+def test_a_corrupt_file_is_refused(trained_export, tmp_path):
+    folder = shutil.copytree(trained_export, tmp_path / "m")
+    with (folder / "model.onnx").open("r+b") as file:
+        file.seek(1_000_000)
+        file.write(b"oops")
+    with pytest.raises(UserError, match=r"model\.onnx is damaged"):
+        open_engine(ExportedModel.open(folder), "cpu", "fp32")
+
+
+def test_a_newer_export_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "export.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(UserError, match="Upgrade"):
+        ExportedModel.open(tmp_path)
+
+
+@without_gpu
+def test_cuda_is_an_error_and_auto_says_why(trained_export, caplog):
+    model = ExportedModel.open(trained_export)
+    with pytest.raises(UserError, match="Cannot run on CUDA: the NVIDIA driver"):
+        open_engine(model, "cuda")
+    with caplog.at_level(logging.INFO):
+        assert open_engine(model).device == "cpu"
+    assert "Not using a GPU: the NVIDIA driver" in caplog.text
+
+
+@without_gpu
+def test_onnxruntimes_silent_fall_back_to_the_cpu_is_caught(trained_export, monkeypatch):
+    monkeypatch.setattr(selection, "gpu_obstacle", lambda: None)
+    with pytest.raises(UserError, match="Cannot run on CUDA"):
+        open_engine(ExportedModel.open(trained_export), "cuda")
+
+
+def test_a_precision_that_the_device_lacks_is_an_error(trained_export):
+    with pytest.raises(UserError, match="not in fp16"):
+        open_engine(ExportedModel.open(trained_export), "cpu", "fp16")
+
+
+def test_bound_buffers_are_reused_without_mixing_results(trained_export):
+    engine = OnnxRuntimeEngine(trained_export / "model.onnx", "cpu", "fp32")
+    pixels_hwc = probe_pixels((96, 64))
+    images_nhwc = np.stack([pixels_hwc, pixels_hwc[::-1], 255 - pixels_hwc, pixels_hwc // 2])
+    alone = [engine.run(image[None]) for image in images_nhwc]
+    batched = engine.run(images_nhwc)
+    assert mismatch(alone[0], alone[2], EXACT)
+    for index, single in enumerate(alone):
+        for expected, actual in zip(single, batched, strict=True):
+            np.testing.assert_allclose(actual[index], expected[0], atol=1e-4)

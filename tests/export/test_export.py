@@ -1,0 +1,129 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.harness import free_port
+from export import exporter
+from export.folder import ExportedModel
+from export.graph import Served
+from export.int8 import quantise_weight
+from export.probe import probe_pixels
+from model.errors import UserError
+from model.storage import staged
+from model.weights.checkpoint import load_checkpoint, save_checkpoint
+from model.weights.source import Source
+from tests.support.servers import run_detr
+from tests.support.shapes import tiny_checkpoint, write
+
+
+def test_model_onnx_is_complete_by_itself_and_matches_pytorch(
+    published, published_source, tmp_path
+):
+    session = onnxruntime.InferenceSession(
+        shutil.copy(published.folder / "model.onnx", tmp_path), providers=["CPUExecutionProvider"]
+    )
+    metadata = {
+        key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()
+    }
+    assert metadata["format_version"] == 1
+    assert [1056, 768] in metadata["canvases_wh"]
+
+    pixels_hwc = probe_pixels((501, 347))
+    images_nhwc = np.stack([pixels_hwc, pixels_hwc[:, ::-1]])
+    scores, labels, boxes_xyxy = session.run(["scores", "labels", "boxes"], {"images": images_nhwc})
+    expected = Served(load_checkpoint(published_source).network).run(images_nhwc)
+    np.testing.assert_allclose(scores, expected.scores, atol=1e-3)
+    np.testing.assert_allclose(boxes_xyxy, expected.boxes_xyxy, atol=1e-3)
+    assert {"id": 47, "name": "cup"} in [
+        metadata["labels"][label] for label in labels[scores > 0.7]
+    ]
+
+
+def test_the_published_model_has_every_form_and_no_local_path(published):
+    assert all(map(published.has, ("fp32", "fp16", "int8")))
+    assert sys.prefix.encode() not in (published.folder / "model.onnx").read_bytes()
+
+
+def test_fp16_decodes_in_fp32(trained_export):
+    model = onnx.shape_inference.infer_shapes(onnx.load(trained_export / "model.fp16.onnx"))
+    types = {value.name: value.type.tensor_type.elem_type for value in model.graph.value_info}
+    last = {node.op_type: types.get(node.output[0]) for node in model.graph.node}
+    assert last["Conv"] == onnx.TensorProto.FLOAT16
+    assert last["Softmax"] == last["Sigmoid"] == last["MatMul"] == onnx.TensorProto.FLOAT
+
+
+def spoil(model):
+    weight = next(
+        tensor for tensor in model.graph.initializer if "projection.weight" in tensor.name
+    )
+    weight.raw_data = np.roll(onnx.numpy_helper.to_array(weight), 1, axis=0).tobytes()
+    return model
+
+
+def test_a_mismatch_fails_fp32_and_only_drops_a_reduced_form(tmp_path, monkeypatch, caplog):
+    checkpoint = tiny_checkpoint(position="learned")
+    save_checkpoint(checkpoint, tmp_path / "weights.safetensors")
+    source, output = Source(tmp_path / "weights.safetensors"), tmp_path / "out"
+    traced, to_fp16 = exporter.trace(checkpoint.network), exporter.to_fp16
+
+    monkeypatch.setattr(exporter, "trace", lambda _: traced)
+    monkeypatch.setattr(exporter, "to_fp16", lambda model: spoil(to_fp16(model)))
+    exporter.export(source, output)
+    assert "fp16 is left out" in caplog.text
+    assert [path.name for path in output.glob("*.onnx")] == ["model.onnx"]
+
+    spoil(traced)
+    with pytest.raises(UserError, match="fp32 model does not match"):
+        exporter.export(source, output)
+    ExportedModel.open(output).verified("model.onnx")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "weights.safetensors"]
+
+
+def test_export_does_not_replace_a_users_folder(tiny_weights, tmp_path):
+    notes = write(tmp_path / "notes.txt", "mine")
+    with pytest.raises(UserError, match="other files"):
+        exporter.export(Source(tiny_weights), tmp_path)
+    assert notes.read_text() == "mine"
+
+
+def test_overlapping_writers_leave_one_whole_folder(tmp_path):
+    with staged(tmp_path / "out") as first:
+        write(first / "a", "first")
+        with staged(tmp_path / "out") as second:
+            write(second / "a", "second")
+            write(second / "b", "second")
+    assert [(path.name, path.read_text()) for path in tmp_path.glob("*/*")] == [("a", "first")]
+
+
+@given(st.integers(0, 10_000))
+def test_int8_weights_cannot_saturate_without_vnni(seed):
+    weight_oihw = np.random.default_rng(seed).standard_t(3, (4, 8, 3, 3)).astype(np.float32)
+    values, scale = quantise_weight(weight_oihw)
+    assert 255 * np.abs(values[:, 0::2].astype(int) + values[:, 1::2]).max() < 2**15
+    assert (np.abs(values - weight_oihw / scale[:, None, None, None]) <= 0.501).all()
+
+
+def test_a_failed_download_says_what_to_do(tmp_path):
+    offline = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    assert "pass its path" in run_detr("serve", "--port", free_port(), env=offline, status=1).stderr
+
+
+def test_a_warm_start_uses_no_network_torch_or_usage_reporting(published):
+    program = """
+import sys
+sys.addaudithook(lambda name, _: name in ("socket.connect", "socket.getaddrinfo") and print(name))
+import service.commands, service.http.app
+from service.detector import Detector, EngineSettings
+Detector.open(EngineSettings()).close()
+print({"torch", "transformers", "openvino_telemetry"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

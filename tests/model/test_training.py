@@ -1,0 +1,217 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+from benchmarks.harness import DETR, free_port
+from model.card import Label
+from model.data.dataset import load_dataset
+from model.errors import UserError
+from model.matcher import to_xyxy
+from model.network.config import NetworkConfig
+from model.training.batches import Draw, plan_epoch
+from model.training.examples import Examples
+from model.training.learner import DivergedError, Learner
+from model.training.ranks import Ranks
+from model.training.recipe import Recipe, choose_queries
+from model.training.start import adapt, from_imagenet
+from tests.model.test_evaluation import sample
+from tests.support import gradients
+from tests.support.servers import run_detr, wait_until
+from tests.support.shapes import COLOURS, tiny_checkpoint
+
+ROOT = Path(__file__).parents[2]
+RECIPE = Recipe(minutes=None, epochs=1, image_size=96, batch_size=3)
+
+
+def torchrun(*arguments):
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    done = subprocess.run(
+        [*launcher, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def read_metrics(run):
+    with (run / "metrics.csv").open() as file:
+        return [
+            {name: value for name, value in row.items() if name != "minutes"}
+            for row in csv.DictReader(file)
+        ]
+
+
+def test_a_run_describes_itself(trained_run):
+    described = json.loads((trained_run / "run.json").read_text())
+    assert described["format_version"] == 1
+    assert described["card"]["labels"] == [{"id": 3, "name": "blue"}, {"id": 7, "name": "red"}]
+    rows = read_metrics(trained_run)
+    assert len(rows) == described["recipe"]["epochs"]
+    assert float(rows[-1]["loss"]) < float(rows[0]["loss"]) / 3
+    assert all(
+        any(trained_run.glob(name))
+        for name in ("curves.png", "predictions.jpg", "tensorboard/events*")
+    )
+
+
+def test_a_run_is_not_overwritten(trained_run, shapes):
+    before = (trained_run / "best.safetensors").stat().st_mtime_ns
+    assert (
+        "--resume" in run_detr("train", "--data", shapes, "--output", trained_run, status=1).stderr
+    )
+    assert (
+        "data has changed"
+        in run_detr("train", "--data", shapes, "--output", trained_run, "--resume", status=1).stderr
+    )
+    assert (trained_run / "best.safetensors").stat().st_mtime_ns == before
+
+
+def test_a_stopped_and_killed_run_ends_like_an_unbroken_one(tmp_path, shapes, tiny_weights):
+    options = [
+        "--data",
+        shapes,
+        "--from",
+        tiny_weights,
+        "--epochs",
+        12,
+        "--image-size",
+        64,
+        "--batch-size",
+        2,
+        "--device",
+        "cpu",
+    ]
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    assert f"detr serve --model {whole}" in run_detr("train", "--output", whole, *options).stdout
+    for stop, epochs, status in ((signal.SIGINT, 2, 130), (signal.SIGKILL, 7, -signal.SIGKILL)):
+        with subprocess.Popen(
+            [DETR, "train", "--output", broken, "--resume", *map(str, options)]
+        ) as process:
+            wait_until(
+                lambda epochs=epochs: (
+                    (broken / "metrics.csv").exists() and len(read_metrics(broken)) >= epochs
+                )
+            )
+            process.send_signal(stop)
+        assert process.returncode == status
+    assert (
+        "Resuming at step"
+        in run_detr("train", "--output", broken, "--resume", "--device", "cpu").stderr
+    )
+    assert read_metrics(broken) == read_metrics(whole)
+    torch.testing.assert_close(
+        *(load_file(run / "best.safetensors") for run in (broken, whole)), atol=0, rtol=0
+    )
+
+
+def test_two_ranks_train_by_the_clock_to_the_end(tmp_path, shapes, tiny_weights):
+    options = [
+        "--data",
+        shapes,
+        "--output",
+        tmp_path,
+        "--from",
+        tiny_weights,
+        "--minutes",
+        0.3,
+        "--image-size",
+        64,
+        "--device",
+        "cpu",
+    ]
+    assert torchrun("model/train.py", *options).stdout.count("Finished") == 1
+    assert read_metrics(tmp_path)[-1]["ap"]
+
+
+def test_two_ranks_give_one_ranks_gradients(tmp_path):
+    torchrun("-m", gradients.__name__, tmp_path / "two.safetensors")
+    expected = gradients.gradients(Ranks(torch.device("cpu")))
+    torch.testing.assert_close(
+        load_file(tmp_path / "two.safetensors"), expected, atol=2e-4, rtol=1e-3
+    )
+
+
+def test_export_leaves_int8_out_when_the_data_has_moved(trained_run, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run", ignore=shutil.ignore_patterns("exported"))
+    photos = run / "calibration.json"
+    photos.write_text(photos.read_text().replace("/data/", "/moved/"))
+    assert "data has moved" in run_detr("export", run, "--output", tmp_path / "out").stderr
+    assert sorted(path.name for path in (tmp_path / "out").glob("*.onnx")) == [
+        "model.fp16.onnx",
+        "model.onnx",
+    ]
+
+
+def test_divergence_has_its_own_error():
+    network = tiny_checkpoint().network
+    network.projection.bias.data[0] = float("nan")
+    with pytest.raises(DivergedError, match="step 5"):
+        Learner(network, RECIPE, Ranks(torch.device("cpu"))).step(gradients.batch(range(2)), 4, 0.5)
+
+
+def test_fine_tuning_keeps_matching_rows_and_grows_the_queries():
+    pretrained = tiny_checkpoint(names=("cat", "traffic light", "dog"))
+    network = adapt(
+        pretrained, (Label(id=0, name="Traffic_Light"), Label(id=1, name="cell")), queries=20
+    )
+    torch.testing.assert_close(
+        network.class_head.weight[[0, -1]], pretrained.network.class_head.weight[[1, -1]]
+    )
+    torch.testing.assert_close(network.queries[:8], pretrained.network.queries)
+    assert len(network.queries.unique(dim=0)) == 20
+
+
+def test_the_paper_preset_loads_an_imagenet_backbone():
+    try:
+        network = from_imagenet(NetworkConfig(classes=2, backbone="resnet18"))
+    except UserError as error:
+        if "Could not download" not in error.message:
+            raise
+        pytest.skip("needs timm's weights")
+    assert network.backbone.layer4[1].conv2.norm.running_var.std() > 0
+
+
+@pytest.mark.parametrize(("objects", "queries"), [(3, 100), (80, 100), (130, 200), (5000, 1500)])
+def test_crowded_photos_get_more_queries(objects, queries):
+    assert choose_queries([sample([[0, 0, 1, 1]] * objects, [0] * objects)], 100) == queries
+
+
+@pytest.fixture(scope="module")
+def samples(shapes):
+    return load_dataset(shapes).samples
+
+
+@given(epoch=st.integers(0, 500))
+def test_an_epoch_covers_every_photo_in_full_batches_of_one_canvas(samples, epoch):
+    plan = plan_epoch(samples, RECIPE, epoch)
+    assert {draw.sample for batch in plan for draw in batch} == set(range(len(samples)))
+    assert all(len(batch) == 3 and len({draw.canvas_wh for draw in batch}) == 1 for batch in plan)
+
+
+@given(index=st.integers(0, 6), seed=st.integers(0, 10**6))
+def test_augmented_boxes_stay_on_their_objects(samples, index, seed):
+    pixels_hwc, target = Examples(samples, RECIPE)[Draw(index, (192, 128), seed)]
+    for label, xyxy in zip(target.labels, to_xyxy(target.boxes_cxcywh), strict=True):
+        channel = np.argmax(list(COLOURS.values())[label])
+        rows, columns = np.nonzero(
+            (pixels_hwc[..., channel].int() - pixels_hwc[..., 1]).numpy() > 70
+        )
+        drawn = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        assert (xyxy * torch.tensor([192, 128] * 2)).tolist() == pytest.approx(drawn, abs=3.5)

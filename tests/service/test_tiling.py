@@ -1,0 +1,48 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from model.geometry import areas
+from model.queries import Queries
+from service.tiling import Tiling
+
+SIDES = st.integers(300, 5000)
+
+
+def perfect_view(objects_xyxy, view_xyxy):
+    """What a faultless detector reports: every object's visible part, labelled with its number."""
+    origin, size = np.tile(view_xyxy[:2], 2), np.tile(view_xyxy[2:] - view_xyxy[:2], 2)
+    boxes_xyxy = ((objects_xyxy - origin) / size).clip(0, 1)
+    return Queries(np.ones(len(boxes_xyxy)), np.arange(len(boxes_xyxy)), boxes_xyxy)[
+        areas(boxes_xyxy) > 0
+    ]
+
+
+@given(SIDES, SIDES, st.integers(0, 1000))
+def test_every_object_is_reported_once_and_whole(width, height, seed):
+    rng = np.random.default_rng(seed)
+    size = np.array([width, height] * 2)
+    corners = rng.random((60, 2)) * 0.99
+    objects_xyxy = (
+        np.hstack([corners, corners + 0.002 + rng.random((60, 2)) ** 3]).clip(0, 1) * size
+    )
+    tiling = Tiling.plan((width, height), 800)
+    merged = tiling.merge(
+        perfect_view(objects_xyxy, size * (0, 0, 1, 1)),
+        [perfect_view(objects_xyxy, tile) for tile in tiling.tiles_xyxy],
+    )
+    assert sorted(merged.labels) == list(range(60))
+    np.testing.assert_allclose(merged.boxes_xyxy * size, objects_xyxy[merged.labels], atol=1e-6)
+
+
+def test_small_objects_come_from_tiles_and_large_ones_from_the_whole():
+    tiling = Tiling.plan((2000, 2000), 800)
+    objects_xyxy = np.array([[900.0, 900, 930, 930], [100, 100, 1500, 900]])
+    nothing = perfect_view(objects_xyxy[:0], tiling.tiles_xyxy[0])
+    assert tiling.merge(
+        nothing, [perfect_view(objects_xyxy, tile) for tile in tiling.tiles_xyxy]
+    ).labels.tolist() == [0]
+
+
+def test_an_image_that_fits_one_tile_is_not_tiled():
+    assert len(Tiling.plan((800, 600), 800).tiles_xyxy) == 0

@@ -1,0 +1,116 @@
+"""Real servers for the tests, and an engine whose answers and timing a test controls."""
+
+import io
+import socket
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import numpy as np
+
+from benchmarks.harness import DETR
+from export.contract import Outputs
+from export.folder import ExportedModel, Manifest
+from model.canvas import make_canvases
+from model.card import Label, ModelCard
+from service.detector import Detector
+from service.http.app import create_server
+from service.settings import ServerSettings
+
+HOSTILE_NAME = "<img src=x onerror=window.hacked=1>"
+CARD = ModelCard(
+    labels=(Label(id=17, name="cat"), Label(id=18, name="dog"), Label(id=40, name=HOSTILE_NAME)),
+    canvases_wh=make_canvases(64),
+)
+# (score, label, box). The two cats overlap almost wholly, so NMS would drop one.
+QUERIES = [
+    (0.71, 0, (0.10, 0.20, 0.50, 0.61)),
+    (0.69, 1, (0.00, 0.00, 0.30, 0.30)),
+    (0.99, 0, (0.10, 0.20, 0.50, 0.60)),
+    (0.80, 2, (0.60, 0.50, 0.90, 1.00)),
+    *((0.01 * n, 1, (0.4, 0.4, 0.6, 0.6)) for n in range(26)),
+]
+
+
+class ScriptedEngine:
+    """Answers with QUERIES, once `gate` is open. It fails on any batch that `fails` is true for."""
+
+    name, device, precision = "scripted", "cpu", "fp32"
+
+    def __init__(self, streams=1, max_batch=1):
+        self.streams, self.max_batch = streams, max_batch
+        self.gate = threading.Event()
+        self.gate.set()
+        self.calls = []
+        self.fails = lambda images_nhwc: False
+
+    def run(self, images_nhwc, *, alone=True):
+        self.calls.append((images_nhwc[:, 0, 0, 0].tolist(), alone))
+        assert self.gate.wait(60)
+        if self.fails(images_nhwc):
+            raise RuntimeError("out of luck")
+        columns = zip(zip(*QUERIES, strict=True), (np.float32, np.int64, np.float32), strict=True)
+        arrays = [np.array([column] * len(images_nhwc), dtype) for column, dtype in columns]
+        return Outputs(*arrays, np.ones((len(images_nhwc), 1), np.float32))
+
+
+def scripted_detector(engine):
+    return Detector(
+        ExportedModel(Path(), Manifest(card=CARD, sha256={"model.onnx": "0" * 64})), engine
+    )
+
+
+@contextmanager
+def serving(detector, **settings):
+    """A client of uvicorn on a loopback port, in this process."""
+    server = create_server(detector, ServerSettings(**settings))
+    listener = socket.create_server(("127.0.0.1", 0), backlog=512)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        wait_until(lambda: server.started)
+        with httpx.Client(base_url=url, timeout=60) as client:
+            yield client
+    finally:
+        server.should_exit = True
+        thread.join(30)
+        detector.close()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+
+
+def encoded(image, file_format="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, file_format, **options)
+    return buffer.getvalue()
+
+
+def run_detr(*arguments, status=0, **options):
+    done = subprocess.run(
+        [DETR, *map(str, arguments)], capture_output=True, text=True, check=False, **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def gauge(metric):
+    return metric.collect()[0].samples[0].value
+
+
+def begin_upload(url, length, body=b"", path=b"/detect"):
+    url = httpx.URL(url)
+    connection = socket.create_connection((url.host, url.port), timeout=30)
+    connection.sendall(
+        b"POST %s HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%s" % (path, length, body)
+    )
+    return connection
