@@ -29,7 +29,7 @@ class Served(nn.Module):
 
     def forward(self, images_nhwc: Tensor) -> tuple[Tensor, ...]:
         memory, position = self.network.encode(self.prepare(images_nhwc))
-        logits, boxes_cxcywh = self.network.heads(self.network.decode(memory, position)[-1])
+        logits, boxes_cxcywh, _ = self.network.heads(self.network.decode(memory, position)[-1])
         return *decode_queries(logits, boxes_cxcywh, self.network.config.label_rows), memory[
             ..., :_FEATURES
         ]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torchvision.ops import generalized_box_iou_loss
 
-from model.matcher import CLASS_WEIGHT, GIOU_WEIGHT, L1_WEIGHT, Target, match, to_xyxy
+from model.matcher import CLASS_WEIGHT, GIOU_WEIGHT, L1_WEIGHT, Matches, Target, to_xyxy
 from model.network.detr import Predictions
 
 # Most queries match nothing, and would drown out the few that do.
@@ -27,21 +27,27 @@ class Losses(NamedTuple):
         ).sum()
 
 
-def set_loss(predictions: Predictions, targets: Sequence[Target]) -> Losses:
-    """Averaged over the ranks, this is the loss of the whole batch on one rank."""
-    logits, boxes_cxcywh = (tensor.float() for tensor in predictions)
-    layers, no_object = len(logits), logits.shape[-1] - 1
-    pairs = match(predictions, targets)
-    matched = (pairs.layer, pairs.image, pairs.query)
+def wanted_classes(predictions: Predictions, targets: Sequence[Target], pairs: Matches) -> Tensor:
+    """Each query's object's class, or "no object": (layers, batch, queries)."""
+    *shape, rows = predictions.logits.shape
+    wanted = torch.full(shape, rows - 1, device=predictions.logits.device)
+    labels = torch.cat([target.labels for target in targets])
+    wanted[pairs.layer, pairs.image, pairs.query] = labels[pairs.target]
+    return wanted
 
-    wanted = torch.full(logits.shape[:-1], no_object, device=logits.device)
-    wanted[matched] = torch.cat([target.labels for target in targets])[pairs.target]
+
+def set_loss(predictions: Predictions, targets: Sequence[Target], pairs: Matches) -> Losses:
+    """Averaged over the ranks, this is the loss of the whole batch on one rank."""
+    logits, boxes_cxcywh = predictions.logits.float(), predictions.boxes_cxcywh.float()
+    layers, no_object = len(logits), logits.shape[-1] - 1
+
+    wanted = wanted_classes(predictions, targets, pairs)
     weights = torch.where(wanted == no_object, NO_OBJECT_WEIGHT, 1.0)
     cross_entropy = weights * nn.functional.cross_entropy(
         logits.movedim(-1, 1), wanted, reduction="none"
     )
 
-    found_cxcywh = boxes_cxcywh[matched]
+    found_cxcywh = boxes_cxcywh[pairs.layer, pairs.image, pairs.query]
     true_cxcywh = torch.cat([target.boxes_cxcywh for target in targets])[pairs.target]
     l1 = (found_cxcywh - true_cxcywh).abs().sum(-1)
     giou = generalized_box_iou_loss(to_xyxy(found_cxcywh), to_xyxy(true_cxcywh))

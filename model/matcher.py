@@ -49,7 +49,7 @@ def match(predictions: Predictions, targets: Sequence[Target]) -> Matches:
 
     Where an image has more objects than there are queries, the cheapest ones are matched.
     """
-    logits, boxes_cxcywh = (tensor.float() for tensor in predictions)
+    logits, boxes_cxcywh = predictions.logits.float(), predictions.boxes_cxcywh.float()
     layers, _, queries, _ = logits.shape
     blocks = [
         matching_cost(logits[:, image].flatten(0, 1), boxes_cxcywh[:, image].flatten(0, 1), target)

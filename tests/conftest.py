@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,9 @@ from export.cache import open_model
 from export.probe import PHOTO
 from model.defaults import MODEL
 from model.errors import UserError
+from model.training import session
+from model.training.options import Options
+from model.training.recipe import Recipe
 from model.weights.checkpoint import save_checkpoint
 from model.weights.source import find_source
 from service.detector import Detector
@@ -66,21 +70,15 @@ def shapes(tmp_path_factory):
 def trained_run(tmp_path_factory, tiny_weights):
     """A tiny network that has learned four images by heart. It validates on their near twins."""
     root = tmp_path_factory.mktemp("overfit")
-    data = write_coco(root / "data", train=range(4), valid=range(4))
+    data = write_coco(root / "data", **{f"train/{n}": range(4) for n in range(8)}, valid=range(4))
     for photo in (data / "valid").glob("*.png"):
         photo.write_bytes(photo.read_bytes() + b"\0")
-    options = (
-        "--image-size",
-        96,
-        "--epochs",
-        150,
-        "--batch-size",
-        4,
-        "--no-flips",
-        "--device",
-        "cpu",
+    # The default rates are for pretrained weights.
+    recipe = Recipe(
+        minutes=None, epochs=18, image_size=96, batch_size=4, learning_rate=1e-3, frozen_stages=4, flips=False, smallest_crop=1, reshaped=0
     )
-    run_detr("train", "--data", data, "--output", root / "run", "--from", tiny_weights, *options)
+    with mock.patch.object(session, "choose_recipe", return_value=recipe):
+        session.train(Options(root / "run", data, start=str(tiny_weights), device="cpu"), 0)
     return root / "run"
 
 

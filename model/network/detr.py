@@ -16,6 +16,7 @@ class Predictions(NamedTuple):
 
     logits: Tensor  # (layers, batch, queries, classes + 1), "no object" last
     boxes_cxcywh: Tensor  # (layers, batch, queries, 4), as fractions of the image
+    states: Tensor  # (layers, batch, queries, width), from which the heads made these
 
 
 class Detr(nn.Module):
@@ -80,4 +81,4 @@ class Detr(nn.Module):
         # bf16 would place boxes only to 1/256 of the image.
         with torch.autocast(states.device.type, enabled=False):
             states = self.decoder_norm(states.float())
-            return Predictions(self.class_head(states), self.box_head(states).sigmoid())
+            return Predictions(self.class_head(states), self.box_head(states).sigmoid(), states)

@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from model.errors import UserError
-from model.loss import Losses, set_loss
-from model.matcher import Target
+from model.loss import Losses, set_loss, wanted_classes
+from model.matcher import Target, match
 from model.network.detr import Detr
+from model.training.class_head import HeadFitter
 from model.training.examples import Batch
 from model.training.ranks import Ranks
 from model.training.recipe import Recipe
@@ -22,7 +24,9 @@ class DivergedError(UserError):
 
 
 class Learner:
-    def __init__(self, network: Detr, recipe: Recipe, ranks: Ranks) -> None:
+    def __init__(
+        self, network: Detr, recipe: Recipe, ranks: Ranks, new_classes: Sequence[int] = ()
+    ) -> None:
         self._recipe, self._ranks = recipe, ranks
         self.network = network.to(ranks.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         backbone = network.backbone
@@ -43,6 +47,7 @@ class Learner:
             else network
         )
         self.averaged = copy.deepcopy(network).eval()
+        self._fitter = HeadFitter(network.class_head, new_classes, recipe.batch_size, ranks)
 
         rates = {
             "backbone": recipe.backbone_learning_rate,
@@ -63,8 +68,11 @@ class Learner:
             ranks.device.type, enabled=ranks.half_precision == torch.float16
         )
 
-    def backward(self, batch: Batch) -> Losses:
-        """Fills in the whole batch's gradients, given this rank's share of it."""
+    def backward(self, batch: Batch) -> tuple[Losses, Tensor, Tensor]:
+        """Fills in the whole batch's gradients, given this rank's share of it.
+
+        Returns the losses, what the class head saw, and what it should have answered.
+        """
         device = self._ranks.device
         images_nhwc = batch[0].to(device, non_blocking=True)
         targets = [
@@ -72,14 +80,15 @@ class Learner:
         ]
         with self._ranks.autocast():
             predictions = self._forward(self.network.normalise(images_nhwc))
-        losses = set_loss(predictions, targets)
+        pairs = match(predictions, targets)
+        losses = set_loss(predictions, targets, pairs)
         self._optimiser.zero_grad()
         self._scaler.scale(losses.total()).backward()
-        return losses
+        return losses, predictions.states, wanted_classes(predictions, targets, pairs)
 
     def step(self, batch: Batch, step: int, progress: float) -> dict[str, float]:
         torch.manual_seed(hash((self._recipe.seed, step, self._ranks.index)))  # for dropout
-        losses = self.backward(batch)
+        losses, states, wanted = self.backward(batch)
         self._scaler.unscale_(self._optimiser)
         norm = nn.utils.clip_grad_norm_(self.network.parameters(), self._recipe.gradient_clip)
 
@@ -102,6 +111,7 @@ class Learner:
             group["lr"] = group["peak_lr"] * self._recipe.rate_factor(progress)
         self._scaler.step(self._optimiser)
         self._scaler.update()
+        self._fitter.observe(step, states, wanted)
         with torch.no_grad():
             averaged, current = (
                 [w for w in net.parameters() if w.requires_grad]
@@ -114,6 +124,8 @@ class Learner:
         tensors = {
             **self.network.state_dict(prefix="network/"),
             **self.averaged.state_dict(prefix="averaged/"),
+            "fitter/states": self._fitter.states,
+            "fitter/wanted": self._fitter.wanted,
         }
         for name, weight in self.network.named_parameters():
             tensors |= {
@@ -132,6 +144,10 @@ class Learner:
 
         self.network.load_state_dict(under("network/"))
         self.averaged.load_state_dict(under("averaged/"))
+        self._fitter.states, self._fitter.wanted = (
+            tensors["fitter/states"],
+            tensors["fitter/wanted"],
+        )
         for name, weight in self.network.named_parameters():
             # The fused optimiser needs each moment laid out in memory as its weight is.
             if saved := under(f"optimiser/{name}/"):

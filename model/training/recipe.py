@@ -23,9 +23,9 @@ class Recipe(Record):
     image_size: int
     batch_size: int  # over all ranks
     flips: bool = True
-    learning_rate: float = 1.5e-4
-    backbone_learning_rate: float = 3e-5
-    class_head_learning_rate: float = 1.5e-3
+    learning_rate: float = 1e-4
+    backbone_learning_rate: float = 5e-5
+    class_head_learning_rate: float = 1e-3
     weight_decay: float = 1e-4
     gradient_clip: float = 0.1
     dropout: float = 0.0
@@ -35,7 +35,7 @@ class Recipe(Record):
     step_decay: bool = False  # drop to a tenth at once, in place of that
     averaging: float = 0.1  # the averaged weights remember about this share of the steps so far
     smallest_crop: float = 0.7  # of each side
-    reshaped: float = 0.25  # share of the batches that go on a canvas of another shape
+    reshaped: float = 0.2  # share of the batches that go on a canvas of another shape
     scales: tuple[float, ...] = (1.0,)
     validation_photos: int | None = None  # at most
     seed: int = 0
@@ -47,10 +47,10 @@ class Recipe(Record):
 
 
 _PAPER = {
-    "learning_rate": 1e-4,
     "backbone_learning_rate": 1e-5,
     "class_head_learning_rate": 1e-4,
     "dropout": 0.1,
+    "frozen_stages": 1,
     "decay": 1 / 3,
     "step_decay": True,
     "smallest_crop": 0.5,
@@ -81,6 +81,8 @@ def choose_recipe(options: Options, samples: list[Sample], ranks: Ranks) -> Reci
         # So that validating once takes a small part of the time.
         "validation_photos": options.minutes
         and max(32, round(options.minutes * (20 if on_cpu else 500))),
+        # On a CPU, the time saved buys more than training the second stage would.
+        "frozen_stages": 2 if on_cpu else 1,
         "flips": options.flips is not False,
     }
     return Recipe.model_validate(fields | (_PAPER if paper else {}))
@@ -94,7 +96,7 @@ def _choose_side(samples: list[Sample], minutes: float | None, ranks: Ranks) -> 
     side = max(_SMALL_OBJECT_PIXELS / small_object, native)
     if ranks.device.type == "cpu":
         work = (minutes or 30) * usable_cores() * (3 if ranks.half_precision else 1)
-        side = min(side, 224 * work**0.2)
+        side = min(side, 285 * work**0.13)
     return int(np.clip(side, *_SIDES))
 
 

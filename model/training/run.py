@@ -22,6 +22,7 @@ class Run(Record):
     format_version: int = FORMAT_VERSION
     data: Path
     started_from: str | None  # None for an ImageNet backbone
+    new_classes: tuple[int, ...]  # those that the starting weights did not know
     recipe: Recipe
     network: NetworkConfig
     card: ModelCard

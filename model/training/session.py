@@ -72,7 +72,7 @@ def train(options: Options, started: float) -> None:
             write_calibration_set(folder, data)
             _report_problems(folder, data, run.network.queries)
 
-        learner, progress = Learner(network, run.recipe, ranks), Progress()
+        learner, progress = Learner(network, run.recipe, ranks, run.new_classes), Progress()
         if earlier:
             tensors, metadata = read_tensors(folder / STATE_FILE)
             progress = Progress.model_validate_json(metadata["progress"])
@@ -133,10 +133,11 @@ def _checked_data(path: Path) -> Dataset:
 def _begun(options: Options, data_path: Path, data: Dataset, ranks: Ranks) -> tuple[Run, Detr]:
     recipe = ranks.gather(choose_recipe(options, data.splits["train"], ranks))[0]
     torch.manual_seed(recipe.seed)
-    network = starting_network(options, data.labels, data.splits["train"])
+    network, new_classes = starting_network(options, data.labels, data.splits["train"])
     run = Run(
         data=data_path,
         started_from=None if options.preset == "paper" else options.start or MODEL,
+        new_classes=tuple(new_classes),
         recipe=recipe,
         network=network.config,
         card=ModelCard(

@@ -15,14 +15,17 @@ from model.weights.source import HUB_WEIGHTS, download, find_source
 from model.weights.transformers_format import our_name
 
 
-def starting_network(options: Options, labels: tuple[Label, ...], samples: list[Sample]) -> Detr:
+def starting_network(
+    options: Options, labels: tuple[Label, ...], samples: list[Sample]
+) -> tuple[Detr, list[int]]:
+    """The network, and the classes that are new to its pretrained head."""
     if options.preset == "paper":
         chosen = {"backbone": options.backbone, "position": options.position}
         config = NetworkConfig.model_validate(
             {"classes": len(labels)} | {k: v for k, v in chosen.items() if v}
         )
         queries = options.queries or choose_queries(samples, config.queries)
-        return from_imagenet(config.model_copy(update={"queries": queries}))
+        return from_imagenet(config.model_copy(update={"queries": queries})), []
     pretrained = load_checkpoint(find_source(options.start or MODEL))
     return adapt(
         pretrained,
@@ -43,8 +46,13 @@ def from_imagenet(config: NetworkConfig) -> Detr:
     return network
 
 
-def adapt(pretrained: Checkpoint, labels: tuple[Label, ...], queries: int) -> Detr:
-    """The pretrained network, with a class head for these labels and this many queries."""
+def adapt(
+    pretrained: Checkpoint, labels: tuple[Label, ...], queries: int
+) -> tuple[Detr, list[int]]:
+    """The pretrained network, with a class head for these labels and this many queries.
+
+    Also returns the classes that it did not know.
+    """
     old = pretrained.network.config
     network = Detr(
         old.model_copy(update={"classes": len(labels), "unused_classes": (), "queries": queries})
@@ -65,7 +73,7 @@ def adapt(pretrained: Checkpoint, labels: tuple[Label, ...], queries: int) -> De
         weights[name] = torch.stack([*kept, head[-1]])
     weights["queries"] = _resize_queries(weights["queries"], queries)
     network.load_state_dict(weights)
-    return network
+    return network, [n for n, label in enumerate(labels) if label.comparable_name not in rows]
 
 
 def _resize_queries(pretrained: Tensor, count: int) -> Tensor:

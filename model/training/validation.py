@@ -98,7 +98,7 @@ def _predict(
         batches, load_batches(Examples(samples, None), batches, ranks), strict=True
     ):
         with ranks.autocast():
-            logits, boxes_cxcywh = (
+            logits, boxes_cxcywh, _ = (
                 output[-1].cpu()
                 for output in network(network.normalise(images_nhwc.to(ranks.device)))
             )

@@ -57,7 +57,9 @@ def read_calibration_set(run: Path) -> CalibrationSet | None:
     require_format(path, document.get("format_version"), FORMAT_VERSION)
     val = []
     for entry in document["val"]:
-        arrays: dict[str, Any] = {name: np.array(entry[name], dtype) for name, dtype in _ARRAYS.items()}
+        arrays: dict[str, Any] = {
+            name: np.array(entry[name], dtype) for name, dtype in _ARRAYS.items()
+        }
         arrays["boxes_xyxy"] = arrays["boxes_xyxy"].reshape(-1, 4)
         val.append(Sample(Path(entry["path"]), tuple(entry["size_wh"]), **arrays))
     return CalibrationSet([Path(name) for name in document["train"]], val)

@@ -7,15 +7,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers.loss.loss_for_object_detection import HungarianMatcher, ImageLoss
 
-from model.loss import set_loss
+from model import loss
 from model.matcher import Target, match, matching_cost
 from model.network.detr import Predictions
+
+
+def set_loss(predictions, targets):
+    return loss.set_loss(predictions, targets, match(predictions, targets))
 
 
 def random_case(seed, queries, counts):
     torch.manual_seed(seed)
     predictions = Predictions(
-        torch.randn(2, len(counts), queries, 4), torch.rand(2, len(counts), queries, 4) / 2 + 0.1
+        torch.randn(2, len(counts), queries, 4),
+        torch.rand(2, len(counts), queries, 4) / 2 + 0.1,
+        None,
     )
     return predictions, [Target(torch.randint(3, (n,)), torch.rand(n, 4) / 2 + 0.1) for n in counts]
 
@@ -48,7 +54,7 @@ def test_loss_equals_hand_worked_values():
     logits = torch.tensor([[0.5, 0.25, 0.25], [0.1, 0.1, 0.8]]).log()
     boxes_cxcywh = torch.tensor([[0.5, 0.5, 0.4, 0.4], [0.1, 0.1, 0.1, 0.1]])
     target = Target(torch.tensor([0]), torch.tensor([[0.6, 0.6, 0.4, 0.4]]))
-    losses = set_loss(Predictions(logits[None, None], boxes_cxcywh[None, None]), [target])
+    losses = set_loss(Predictions(logits[None, None], boxes_cxcywh[None, None], None), [target])
     cross_entropy = (-math.log(0.5) - 0.1 * math.log(0.8)) / 1.1
     # The boxes share 0.09, their union is 0.23, and the box around both is 0.25.
     giou = 0.09 / 0.23 - 0.02 / 0.25
@@ -94,6 +100,8 @@ def test_matcher_and_loss_agree_with_transformers(seed):
 def test_half_precision_predictions_are_scored_in_fp32():
     predictions, targets = random_case(0, 5, [2])
     assert (
-        set_loss(Predictions(*(tensor.bfloat16() for tensor in predictions)), targets).total().dtype
+        set_loss(Predictions(*(tensor.bfloat16() for tensor in predictions[:2]), None), targets)
+        .total()
+        .dtype
         == torch.float32
     )

@@ -20,6 +20,7 @@ from model.errors import UserError
 from model.matcher import to_xyxy
 from model.network.config import NetworkConfig
 from model.training.batches import Draw, plan_epoch
+from model.training.class_head import fit_change
 from model.training.examples import Examples
 from model.training.learner import DivergedError, Learner
 from model.training.ranks import Ranks
@@ -168,7 +169,7 @@ def test_divergence_has_its_own_error():
 
 def test_fine_tuning_keeps_matching_rows_and_grows_the_queries():
     pretrained = tiny_checkpoint(names=("cat", "traffic light", "dog"))
-    network = adapt(
+    network, new_classes = adapt(
         pretrained, (Label(id=0, name="Traffic_Light"), Label(id=1, name="cell")), queries=20
     )
     torch.testing.assert_close(
@@ -176,6 +177,17 @@ def test_fine_tuning_keeps_matching_rows_and_grows_the_queries():
     )
     torch.testing.assert_close(network.queries[:8], pretrained.network.queries)
     assert len(network.queries.unique(dim=0)) == 20
+    assert new_classes == [1]
+
+
+def test_the_head_fit_learns_a_rare_class_and_leaves_known_rows_alone():
+    torch.manual_seed(0)
+    wanted = torch.tensor([1] * 6 + [2] * 100 + [3] * 900)
+    # The classes differ a little, in states that have much in common.
+    states = 5 + torch.randn(len(wanted), 16) / 20 + torch.eye(16)[wanted] / 2
+    slope, offset = fit_change(states, torch.zeros(len(wanted), 4), wanted, rows=[1, 2, 3])
+    assert (states @ slope.T + offset).argmax(dim=1).tolist() == wanted.tolist()
+    assert not slope[0].any()
 
 
 def test_the_paper_preset_loads_an_imagenet_backbone():

@@ -79,7 +79,9 @@ def test_boxes_line_up_on_a_rotated_photo(page, client, file_format):
     assert shares == pytest.approx([0.1, 0.2, 0.4, 0.4], abs=0.005)
 
 
-@pytest.mark.parametrize("data", [HEIC.read_bytes(), turned(PLAIN, 6, "TIFF")], ids=["heic", "tiff"])
+@pytest.mark.parametrize(
+    "data", [HEIC.read_bytes(), turned(PLAIN, 6, "TIFF")], ids=["heic", "tiff"]
+)
 def test_a_format_that_the_browser_cannot_show_still_gets_boxes(page, client, data):
     page.goto(str(client.base_url))
     upload(page, data)
