@@ -14,7 +14,7 @@ CONTENDERS = {
     "detr-service-fp32": (DETR, "serve", "--precision", "fp32"),
     **{peer: (sys.executable, "-m", "benchmarks.peers", peer) for peer in PEERS},
 }
-LONE_REQUESTS = 16
+LONE_REQUESTS = 8
 
 
 @click.command()

@@ -61,7 +61,7 @@ def main(coco: Path) -> None:
         for name, (labels, images), tiles in (
             ("Singly", (data.labels, data.images), [None]),
             ("In 5x5 mosaics", mosaics, [None, TILE]),
-            (f"Enlarged to {ENLARGED_SIDE} px", enlarged, [None, TILE]),
+            (f"Enlarged to {ENLARGED_SIDE} px", enlarged, [TILE]),
         ):
             for tile in tiles:
                 replies = load(

@@ -75,7 +75,15 @@ def trained_run(tmp_path_factory, tiny_weights):
         photo.write_bytes(photo.read_bytes() + b"\0")
     # The default rates are for pretrained weights.
     recipe = Recipe(
-        minutes=None, epochs=18, image_size=96, batch_size=4, learning_rate=1e-3, frozen_stages=4, flips=False, smallest_crop=1, reshaped=0
+        minutes=None,
+        epochs=18,
+        image_size=96,
+        batch_size=4,
+        learning_rate=1e-3,
+        frozen_stages=4,
+        flips=False,
+        smallest_crop=1,
+        reshaped=0,
     )
     with mock.patch.object(session, "choose_recipe", return_value=recipe):
         session.train(Options(root / "run", data, start=str(tiny_weights), device="cpu"), 0)

@@ -42,9 +42,13 @@ def read_coco(files: Files, candidates: Sequence[Path], result: Annotations) -> 
         result.class_ids.pop(name, None)
 
 
+def _whole(id_: object) -> object:
+    return int(id_) if isinstance(id_, float) and id_.is_integer() else id_
+
+
 def _key(id_: object) -> str:
     """Tools write one id as 7, "7" and 7.0."""
-    return str(int(id_) if isinstance(id_, float) and id_.is_integer() else id_)
+    return str(_whole(id_))
 
 
 def _read_document(
@@ -61,7 +65,7 @@ def _read_document(
             if (image_id := _key(annotation["image_id"])) not in entries:
                 raise ValueError(f"no image has the id {image_id}")
             boxes[image_id].append(_read_box(annotation, names))
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError) as error:
             reason = f"it has no {error}" if isinstance(error, KeyError) else error
             result.report(
                 path, f"annotation {number} (id {annotation.get('id')}) skipped: {reason}"
@@ -84,7 +88,7 @@ def _read_document(
             result.images.append(
                 LabelledImage(image, path, split, boxes[image_id], declared_wh=declared_wh)
             )
-        except (LookupError, ValueError) as error:
+        except (LookupError, ValueError, OverflowError) as error:
             result.report(path, f"{file_name} skipped: {error}")
 
 
@@ -94,11 +98,13 @@ def _read_categories(document: Json, result: Annotations) -> dict[str, set[str]]
     names = defaultdict(set)
     ids: dict[str, object] = {}
     for category in document["categories"]:
-        name, key = clean_name(category["name"]), _key(category["id"])
+        name, key = clean_name(category["name"] or ""), _key(category["id"])
+        if not name:
+            raise ValueError(f"category {key} has no name")
         names[key].add(name)
         if name not in ids or (key in annotated and _key(ids[name]) not in annotated):
             ids.pop(name, None)
-            ids[name] = category["id"]
+            ids[name] = _whole(category["id"])
     # The training split's file is read first.
     result.class_ids = (
         (dict.fromkeys([*result.class_ids, *ids]) | result.class_ids) if result.class_ids else ids

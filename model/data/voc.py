@@ -23,7 +23,7 @@ def read_voc(files: Files, result: Annotations) -> None:
             root = ElementTree.parse(path).getroot()
             if root.tag == "annotation":
                 _read_file(root, path, files, lists, result)
-        except (ElementTree.ParseError, ValueError, LookupError, OSError) as error:
+        except (ElementTree.ParseError, ValueError, LookupError, OverflowError, OSError) as error:
             result.report(path, f"skipped: {error}")
     for listed in lists.values():
         for key, splits in listed.items():

@@ -56,9 +56,7 @@ def read_layout(files: Files, yaml_files: Sequence[Path], result: Annotations) -
             "of them as the data."
         )
     for path, config in configs.items():
-        names = config["names"]
-        pairs = names.items() if isinstance(names, dict) else enumerate(names)
-        layout.names[files.root] = {int(index): clean_name(name) for index, name in pairs}
+        layout.names[files.root] = _read_names(path, config["names"])
         layout.keypoints = "kpt_shape" in config
         for key, entries in config.items():
             if key.isalpha() and (split := split_named([key])) and entries not in ("", "null", "~"):
@@ -73,6 +71,20 @@ def read_layout(files: Files, yaml_files: Sequence[Path], result: Annotations) -
         for path in list_files:
             _add_list(layout, files, path, split_named([path.stem]) or "train", result)
     return layout
+
+
+def _read_names(config: Path, names: object) -> Names:
+    entries = (
+        names
+        if isinstance(names, dict)
+        else dict(enumerate(names if isinstance(names, list) else ()))
+    )
+    if not entries or not all(
+        str(id_).isdecimal() and isinstance(name, str) and name.strip()
+        for id_, name in entries.items()
+    ):
+        raise UserError(f"{config}: `names` must list the classes, or give each number a name.")
+    return {int(id_): clean_name(name) for id_, name in entries.items()}
 
 
 def described_folder(config: Path) -> Path:

@@ -14,7 +14,9 @@ from model.training.ranks import Ranks
 
 # Each fit uses the photos since the one before, because older states are stale.
 _FIT_AFTER_PHOTOS = (24, 48, 80, 128, 192, 288, 400)
-_PULL = 1e-3  # towards the present rows, so that a few photos cannot overturn them
+_PULL = 2e-3  # towards the present rows, so that a few photos cannot overturn them
+# Directions in which the states hardly vary would get huge weights, and with them huge gradients.
+_VARIANCE_FLOOR = 1.0
 _BIAS_INPUT = 5.0
 _ITERATIONS = 60
 
@@ -62,7 +64,7 @@ def fit_change(
     # In whitened coordinates, the problem is well conditioned.
     mean = states.mean(dim=0)
     variances, axes = torch.linalg.eigh(torch.cov(states.T))
-    whiten = axes * (variances + 0.01 * variances.mean() + 1e-6).rsqrt()
+    whiten = axes * (variances + _VARIANCE_FLOOR * variances.mean() + 1e-6).rsqrt()
     # The constant input is large so that the pull holds the bias only loosely.
     inputs = nn.functional.pad((states - mean) @ whiten, (0, 1), value=_BIAS_INPUT)
     free, weights = torch.zeros(logits.shape[1]), torch.ones(logits.shape[1])

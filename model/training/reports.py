@@ -50,7 +50,8 @@ def plot_curves(folder: Path, history: Sequence[Row]) -> None:
             rows = [row for row in history if name in row]
             axes.plot([row["epoch"] for row in rows], [row[name] for row in rows], ".-", label=name)
         axes.set(title=title, xlabel="epoch")
-        axes.set_ylim(bottom=0)
+        axes.set_xlim(left=0)
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         axes.grid(alpha=0.3)
         axes.legend()
     with staged(folder / "curves.png") as partial:

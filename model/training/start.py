@@ -14,6 +14,9 @@ from model.weights.checkpoint import Checkpoint, load_checkpoint, load_exactly, 
 from model.weights.source import HUB_WEIGHTS, download, find_source
 from model.weights.transformers_format import our_name
 
+# The average of many classes' logits lies far below the best one's, and so below "no object".
+_NEW_CLASS_BOOST = 5.0
+
 
 def starting_network(
     options: Options, labels: tuple[Label, ...], samples: list[Sample]
@@ -65,7 +68,7 @@ def adapt(
     for name in ("class_head.weight", "class_head.bias"):
         head = weights[name]
         # A new class starts as the average object.
-        average = head[old.label_rows].mean(dim=0)
+        average = head[old.label_rows].mean(dim=0) + (_NEW_CLASS_BOOST if head.dim() == 1 else 0)
         kept = [
             head[rows[key]] if (key := label.comparable_name) in rows else average
             for label in labels

@@ -18,11 +18,11 @@ without_gpu = pytest.mark.skipif(not gpu_obstacle(), reason="needs a machine wit
 
 
 def damaged_copy(model, folder, graph, weight_name):
-    """The export with one weight's rows shifted, and checksums that vouch for it."""
+    """The export with one weight negated, and checksums that vouch for it."""
     shutil.copytree(model.folder, folder)
     proto = onnx.load(folder / graph)
     weight = next(tensor for tensor in proto.graph.initializer if weight_name in tensor.name)
-    weight.raw_data = np.roll(onnx.numpy_helper.to_array(weight), 1, axis=0).tobytes()
+    weight.raw_data = (-onnx.numpy_helper.to_array(weight)).tobytes()
     onnx.save(proto, folder / graph)
     write_manifest(folder, model.card)
     return ExportedModel.open(folder)
@@ -41,7 +41,7 @@ def test_a_damaged_int8_model_is_passed_over(published, tmp_path, caplog):
     assert "int8 model failed the start-up check: features" in caplog.text
 
 
-@pytest.mark.parametrize("weight", ["projection.weight", "box_head.4.bias"])
+@pytest.mark.parametrize("weight", ["projection.weight", "decoder_norm.weight"])
 def test_a_damaged_fp16_model_is_passed_over(trained_export, tmp_path, caplog, pretend_gpu, weight):
     intact = ExportedModel.open(trained_export)
     assert open_engine(intact, "cuda").precision == "fp16"

@@ -252,6 +252,19 @@ def test_yaml_words_stay_class_names(tmp_path):
     assert [label.name for label in load_dataset(tmp_path).labels] == ["no", "010"]
 
 
+@pytest.mark.parametrize("names", ["blue", "{0: blue, 1: }", "{first: blue}"])
+def test_unusable_yaml_names_are_refused(tmp_path, names):
+    write(build(tmp_path, yolo_ultralytics) / "shapes.yaml", f"names: {names}")
+    with pytest.raises(UserError, match="`names` must list"):
+        load_dataset(tmp_path)
+
+
+def test_ids_written_with_a_point_are_integers(tmp_path):
+    write_images(tmp_path, [0])
+    write(tmp_path / "labels.json", coco_document([0], {"blue": 3.0, "red": 7.0}))
+    assert [label.id for label in load_dataset(tmp_path).labels] == [3, 7]
+
+
 def test_every_fault_is_named_and_the_rest_is_kept(tmp_path):
     write_images(tmp_path, range(6))
     (tmp_path / "1.png").write_bytes(encoded(scene(1)[0], "JPEG")[:900])

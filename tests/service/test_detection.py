@@ -51,17 +51,16 @@ def test_each_image_form_finds_the_objects_of_its_plain_twin(published_client):
 
 
 def test_real_exif_orientations_agree(published_client, shared_data):
-    photos = sorted((shared_data / "exif").glob("*.jpg"))
-    upright, *others = (
-        published_client.post("/detect?threshold=0.3", content=photo.read_bytes()).json()
-        for photo in photos
-    )
-    assert upright["detections"]
-    for other in others:
-        assert_same_objects(upright, other)
-        assert (
-            iou(boxes_xyxy(upright["detections"][:1]), boxes_xyxy(other["detections"])).max() > 0.7
-        )
+    # Each file has its own large digit in the middle, so only the scene around it is the same.
+    cars_xyxy = []
+    for photo in sorted((shared_data / "exif").glob("*.jpg")):
+        reply = published_client.post(
+            "/detect?threshold=0.5&labels=car", content=photo.read_bytes()
+        ).json()
+        assert (reply["width"], reply["height"]) == (1800, 1200)
+        cars_xyxy.append(boxes_xyxy(reply["detections"])[0])
+    assert len(cars_xyxy) == 8
+    assert np.ptp(cars_xyxy, axis=0).max() < 6
 
 
 def test_a_network_trained_from_scratch_answers_correctly(trained_run, trained_export):
