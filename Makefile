@@ -23,13 +23,13 @@ pin: .venv/.installed-dev
 	$(BIN)/uv pip compile pyproject.toml --universal --python-version 3.11 --upgrade --quiet \
 		--no-annotate --custom-compile-command 'make pin' --output-file docker/requirements/pinned.txt
 
-$(BIN)/python:
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | $(BIN)/python
+.venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --editable .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/python
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --editable '.[dev]'
 	touch $@ .venv/.installed

@@ -33,7 +33,8 @@ from model.weights.source import find_source
 TRAINING_STEPS = 12
 
 
-def check_engines(model: ExportedModel, device: str, repeats: int) -> bool:
+def check_engines(model: ExportedModel, device: str, repeats: int) -> list[str]:
+    """Returns what failed."""
     reference = open_engine(model, "cpu", "fp32")
     first_hwc, second_hwc = (probe_pixels(canvas_wh) for canvas_wh in model.card.canvases_wh[:2])
     # A shape returns with other pixels, as a stale buffer or graph would get that wrong.
@@ -56,39 +57,33 @@ def check_engines(model: ExportedModel, device: str, repeats: int) -> bool:
         "ms, canvas changing",
         "ms per image, full batch",
     )
-    passed = True
+    failed = []
     for precision, graphs in variants:
         try:
             engine = open_engine(model, device, precision, cuda_graphs=graphs)
             tolerance = EXACT if precision == "fp32" else REDUCED
-            faults = [
-                mismatch(engine.run(case), right, tolerance)
-                for case, right in zip(cases, expected, strict=True)
-            ]
-            if (
-                fault := "failed the start-up check"
-                if engine.precision != precision
-                else next(filter(None, faults), None)
-            ):
-                raise UserError(fault)
-        except UserError as error:
-            print_row([precision, graphs, f"FAILED: {error.message}", "", "", ""])
-            passed = False
-            continue
-        timings = (
-            [first_hwc[None]],
-            [first_hwc[None], second_hwc[None]],
-            [np.stack([first_hwc] * engine.max_batch)],
-        )
-        print_row(
-            [
-                precision,
-                graphs,
-                "matches",
-                *(median_ms(engine, batches, repeats) for batches in timings),
-            ]
-        )
-    return passed
+            if engine.precision != precision:
+                raise UserError("it failed the start-up check")
+            for case, right in zip(cases, expected, strict=True):
+                if fault := mismatch(engine.run(case), right, tolerance):
+                    raise UserError(fault)
+            timings = (
+                [first_hwc[None]],
+                [first_hwc[None], second_hwc[None]],
+                [np.stack([first_hwc] * engine.max_batch)],
+            )
+            print_row(
+                [
+                    precision,
+                    graphs,
+                    "matches",
+                    *(median_ms(engine, batches, repeats) for batches in timings),
+                ]
+            )
+        except Exception as error:  # The other rows still have something to say.
+            print_row([precision, graphs, f"FAILED: {error}", "", "", ""])
+            failed.append("CUDA graphs" if graphs else precision)
+    return failed
 
 
 def median_ms(engine: Engine, batches_nhwc: list[Pixels], repeats: int) -> float:
@@ -116,13 +111,13 @@ def check_training(device: str) -> bool:
     return losses[-1] < losses[0]
 
 
-def time_servers(device: str, repeats: int) -> None:
+def time_servers(device: str, repeats: int, graphs: bool) -> None:
     images = []
     for size_wh in ((640, 480), (640, 427), (480, 640), (640, 480)):
         Image.open(PHOTO).resize(size_wh).save(buffer := io.BytesIO(), "JPEG", quality=90)
         images.append(buffer.getvalue())
     commands = {name: CONTENDERS[name] for name in ("detr-service", "transformers", "onnxruntime")}
-    if device == "cuda":
+    if graphs:
         commands["detr-service, CUDA graphs"] = (*CONTENDERS["detr-service"], "--cuda-graphs")
     print_header("Through HTTP", "Images/s, up to 32 clients", "Median ms, 1 client")
     for name, command in commands.items():
@@ -142,13 +137,15 @@ def time_servers(device: str, repeats: int) -> None:
 def main(device: str) -> None:
     start_logging()
     repeats = 200 if device == "cuda" else 1
-    passed = [check_engines(open_model(MODEL), device, repeats)]
+    failed = check_engines(open_model(MODEL), device, repeats)
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("PyTorch finds no GPU.")
-    passed.append(check_training(device))
-    if not all(passed):
-        raise UserError("A check failed: see the tables above.")
-    time_servers(device, repeats)
+    if not check_training(device):
+        failed.append("training")
+    if "fp32" not in failed:
+        time_servers(device, repeats, graphs=device == "cuda" and "CUDA graphs" not in failed)
+    if failed:
+        raise UserError(f"These checks failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks.harness import print_header, print_row
+from model.data.dataset import load_dataset
 from model.data.formats import read_annotations
 
 BOXES = 5
@@ -23,7 +24,7 @@ def write_data(root: Path, data_format: str, count: int) -> None:
     for folder in ("images", "labels"):
         (root / folder).mkdir()
     for n in range(count):
-        (root / f"images/{n}.png").write_bytes(photo.getvalue())
+        (root / f"images/{n}.png").write_bytes(photo.getvalue() + b"%d" % n)
         if data_format == "YOLO":
             (root / f"labels/{n}.txt").write_text("0 0.5 0.5 0.5 0.5\n" * BOXES)
         elif data_format == "VOC":
@@ -40,26 +41,33 @@ def write_data(root: Path, data_format: str, count: int) -> None:
         (root / "labels.json").write_text(json.dumps(document))
 
 
-def measure(root: Path) -> tuple[int, float, float]:
-    started = time.perf_counter()
-    images = read_annotations(root).images
+def measure(root: Path, check: bool) -> tuple[int, float, float]:
+    started = time.process_time()
+    count = len(load_dataset(root).samples if check else read_annotations(root).images)
     return (
-        len(images),
-        time.perf_counter() - started,
+        count,
+        time.process_time() - started,
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000,
     )
 
 
 def main() -> None:
-    print_header("Format", "Images", "Seconds", "Peak MB")
-    for count in (10_000, 100_000):
-        for data_format in ("COCO", "YOLO", "VOC"):
+    print_header("Format", "Photos checked", "Images", "CPU seconds", "Peak MB")
+    # Checking the photos is the same work in every format.
+    for data_format, check in (("COCO", False), ("YOLO", False), ("VOC", False), ("COCO", True)):
+        for count in (10_000, 100_000):
             with (
                 tempfile.TemporaryDirectory() as root,
                 ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh,
             ):
                 fresh.submit(write_data, Path(root), data_format, count).result()
-                print_row([data_format, *fresh.submit(measure, Path(root)).result()])
+                print_row(
+                    [
+                        data_format,
+                        "yes" if check else "no",
+                        *fresh.submit(measure, Path(root), check).result(),
+                    ]
+                )
 
 
 if __name__ == "__main__":

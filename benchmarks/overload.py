@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 import httpx
+import pytest
 from PIL import Image
 
 from benchmarks.coco import CocoFolder
@@ -42,6 +43,7 @@ async def post(server: Server, image: bytes) -> tuple[int, bytes]:
 
 
 def burst(server: Server, name: str, images: list[bytes]) -> None:
+    load(server, images[:4], 4)
     calm = load(server, images * max(1, 8 // len(images)), 4)
 
     async def everyone() -> list[tuple[int, bytes]]:
@@ -83,7 +85,9 @@ def burst(server: Server, name: str, images: list[bytes]) -> None:
 def same(first: Json, second: Json) -> bool:
     pairs = zip(first["detections"], second["detections"], strict=False)
     return len(first["detections"]) == len(second["detections"]) and all(
-        one["label"] == other["label"] and abs(one["score"] - other["score"]) < 1e-3
+        one["label"] == other["label"]
+        and abs(one["score"] - other["score"]) < 1e-3
+        and one["box"] == pytest.approx(other["box"], abs=0.1)
         for one, other in pairs
     )
 

@@ -27,13 +27,14 @@ FRAMES = 3000
 
 def folder(paths: list[Path], model_name: str) -> None:
     with subprocess.Popen(
-        [DETR, "predict", "--model", model_name, *paths], stdout=subprocess.PIPE
+        [DETR, "predict", "--model", model_name, "--device", "cpu", *paths], stdout=subprocess.PIPE
     ) as process:
         arrivals = [time.perf_counter() for _ in process.stdout or ()]
+    assert process.returncode == 0
     predict_rate = (len(paths) - WARM_UP) / (arrivals[-1] - arrivals[WARM_UP - 1])
 
     model = open_model(model_name)
-    engine = open_engine(model)
+    engine = open_engine(model, "cpu")
     batches_nhwc = [
         decode(path, partial(nearest_canvas, model.card.canvases_wh)).pixels_hwc[None]
         for path in paths
@@ -73,6 +74,7 @@ def video(photo: Path, model_name: str) -> None:
             for count, _ in enumerate(process.stdout or (), 1):
                 if count % (FRAMES // 5) == 0:
                     print_row([count, psutil.Process(process.pid).memory_info().rss / 1e6])
+        assert process.returncode == 0
 
 
 @click.command()

@@ -40,8 +40,8 @@ def require_torch(name: str) -> None:
             "it with. "
             f"Export it with a full one, and serve the folder that this writes:\n"
             f"  detr export {shlex.quote(name)} --output exported\n"
-            "With Docker Compose, for a run in ./runs:\n"
-            "  docker compose run --rm train detr export runs/NAME --output runs/NAME/exported"
+            "With Docker Compose, for the run ./runs/X:\n"
+            "  docker compose run --rm train-cpu detr export runs/X --output runs/X/exported"
         )
 
 

@@ -1,6 +1,5 @@
 """An exported folder: its files, and the manifest that vouches for them."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Literal
 from export.contract import FORMAT_VERSION
 from model.card import ModelCard, Record
 from model.errors import UserError
-from model.storage import require_format, sha256_of
+from model.storage import read_versioned, sha256_of
 
 Form = Literal["fp32", "fp16", "int8"]
 
@@ -20,10 +19,6 @@ GRAPHS: dict[Form, str] = {
 }
 PROBE = "probe.npz"
 MANIFEST = "export.json"
-
-
-class DamagedFileError(UserError):
-    pass
 
 
 class Manifest(Record):
@@ -39,15 +34,9 @@ class ExportedModel:
 
     @classmethod
     def open(cls, folder: Path) -> "ExportedModel":
-        path = folder / MANIFEST
-        try:
-            fields = json.loads(path.read_bytes())
-            require_format(path, fields.get("format_version"), FORMAT_VERSION)
-            manifest = Manifest.model_validate(fields)
-            if not {GRAPHS["fp32"], PROBE} <= manifest.sha256.keys():
-                raise ValueError("it lists no model")
-        except (OSError, ValueError, AttributeError) as error:
-            raise DamagedFileError(f"Cannot read {path}: {error}") from error
+        manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION, Manifest.model_validate)
+        if not {GRAPHS["fp32"], PROBE} <= manifest.sha256.keys():
+            raise UserError(f"{folder / MANIFEST} lists no model.")
         return cls(folder, manifest)
 
     @property
@@ -67,9 +56,9 @@ class ExportedModel:
         try:
             intact = sha256_of(path) == self.manifest.sha256[name]
         except OSError as error:
-            raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from error
+            raise UserError(f"Cannot read {path}: {error.strerror}.") from error
         if not intact:
-            raise DamagedFileError(
+            raise UserError(
                 f"{path} is damaged: its checksum has changed. Copy or export it again."
             )
         return path

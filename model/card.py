@@ -24,4 +24,5 @@ class Label(Record):
 class ModelCard(Record):
     labels: tuple[Label, ...] = Field(min_length=1)
     canvases_wh: tuple[SizeWH, ...] = Field(min_length=1)
-    trained_on: str | None = None  # the data set's fingerprint
+    # Short hashes of a few training photos, by which evaluation knows their folder again.
+    trained_on: tuple[str, ...] | None = None

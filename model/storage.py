@@ -1,13 +1,17 @@
 """Files: writing them whole or not at all, finding them, and knowing them again."""
 
 import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeVar
 
 from model.errors import UserError
+
+T = TypeVar("T")
 
 PARTIAL_PREFIX = ".partial-"
 
@@ -39,6 +43,16 @@ def require_format(path: Path, found: object, supported: int) -> None:
             f"{path} has format version {found}, and this release reads version {supported}. "
             "Upgrade detr-service."
         )
+
+
+def read_versioned(path: Path, supported: int, build: Callable[[Any], T]) -> T:
+    """Reads one of our JSON files, and builds its object if this release knows its format."""
+    try:
+        fields = json.loads(path.read_bytes())
+        require_format(path, fields.get("format_version"), supported)
+        return build(fields)
+    except (OSError, ValueError, AttributeError, KeyError) as error:
+        raise UserError(f"Cannot read {path}: {error}") from error
 
 
 def sha256_of(path: Path) -> str:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from model.card import Label, ModelCard
 from model.data.dataset import Dataset
 from model.data.files import split_named
-from model.data.samples import Sample
+from model.data.samples import Sample, has_objects
 from model.errors import UserError
 from model.evaluation.average_precision import AveragePrecision, average_precision
 from model.evaluation.counts import Counts, count_at
@@ -33,12 +33,11 @@ def choose_split(
     data: Dataset, path: Path, split: str | None, card: ModelCard
 ) -> tuple[str, list[Sample]]:
     """By default the most held-out split with labels, or else all that the model has not seen."""
-    labelled = [
-        name
-        for name in ("test", "val", "train")
-        if any(len(sample.labels) for sample in data.splits.get(name, ()))
-    ]
-    unsplit = data.val_is_made and "test" not in labelled and card.trained_on != data.fingerprint()
+    labelled = [name for name in ("test", "val", "train") if has_objects(data.splits.get(name, ()))]
+    if not labelled:
+        raise UserError(f"{path} has only crowd and difficult boxes, which are not scored.")
+    seen = set(card.trained_on or ()) & set(data.marks(data.samples))
+    unsplit = data.val_is_made and "test" not in labelled and not seen
     if not split and unsplit:
         return "all", [*data.splits["train"], *data.splits.get("val", ())]
     split = split or labelled[0]

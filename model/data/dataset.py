@@ -12,7 +12,7 @@ from tqdm import tqdm
 from model.card import Label
 from model.data.formats import read_annotations
 from model.data.records import LabelledImage, Problem
-from model.data.samples import Sample, to_sample
+from model.data.samples import Sample, has_objects, to_sample
 from model.data.splits import Splits, hold_out, separate, settle_names
 from model.errors import UserError
 from model.images import ImageError, decode
@@ -29,10 +29,14 @@ class Dataset:
     splits: Splits
     val_is_made: bool  # The data has no validation split, so one was held out of train.
     problems: list[Problem]
+    digests: dict[Path, str]  # of each photo's bytes
 
     @property
     def samples(self) -> list[Sample]:
         return [sample for samples in self.splits.values() for sample in samples]
+
+    def marks(self, samples: list[Sample]) -> tuple[str, ...]:
+        return tuple(sorted({self.digests[sample.path][:12] for sample in samples}))
 
     def fingerprint(self) -> str:
         """Changes when what training sees changes, but not when the folder moves."""
@@ -73,6 +77,9 @@ def load_dataset(data: Path) -> Dataset:
     if not any(len(sample.labels) for samples in splits.values() for sample in samples):
         listed = "".join(f"\n  {file}: {message}" for file, message in problems[:10])
         raise UserError(f"{data} has no usable boxes.{listed}")
+    if "train" in splits and "val" in splits and not has_objects(splits["val"]):
+        problems.append(Problem(data, "the val split has no boxes to score, so it is not used"))
+        del splits["val"]
     val_is_made = "train" in splits and "val" not in splits
     if val_is_made:
         splits["train"], splits["val"] = hold_out(splits["train"], digests)
@@ -86,7 +93,9 @@ def load_dataset(data: Path) -> Dataset:
             if i not in trained
         ]
     ordered = {split: splits[split] for split in ("train", "val", "test") if splits.get(split)}
-    return Dataset(annotations.format, labels, ordered, val_is_made, list(dict.fromkeys(problems)))
+    return Dataset(
+        annotations.format, labels, ordered, val_is_made, list(dict.fromkeys(problems)), digests
+    )
 
 
 def _check(

@@ -30,10 +30,10 @@ class AmbiguousError(LookupError):
 
 def split_named(parts: Sequence[str]) -> str | None:
     """The split that a path names last, as in `testset` or `instances_val2017`."""
-    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(parts)).lower()
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", "/".join(parts)).lower()
     words = [
         re.sub(r"(set|data|images)$", "", word)
-        for word in re.findall(r"[a-z]+", text.replace("train val", "trainval"))
+        for word in re.findall(r"[a-z]+", re.sub(r"train[ _-]val", "trainval", text))
     ]
     return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
 
@@ -157,8 +157,5 @@ def _below(paths: list[Path], folder: Path) -> list[Path]:
     def head(path: Path) -> tuple[str, ...]:
         return path.parts[: len(folder.parts)]
 
-    return paths[
-        bisect.bisect_left(paths, folder.parts, key=head) : bisect.bisect_right(
-            paths, folder.parts, key=head
-        )
-    ]
+    start = bisect.bisect_left(paths, folder.parts, key=head)
+    return paths[start : bisect.bisect_right(paths, folder.parts, key=head)]

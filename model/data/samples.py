@@ -1,6 +1,7 @@
 """From a label file's entry to a checked sample: the photo decodes, and its boxes lie on it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,10 @@ class Sample:
     @property
     def ignored(self) -> NDArray[np.bool_]:
         return self.crowd | self.difficult
+
+
+def has_objects(samples: Iterable[Sample]) -> bool:
+    return any((~sample.ignored).any() for sample in samples)
 
 
 def to_sample(

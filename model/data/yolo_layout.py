@@ -49,7 +49,15 @@ def read_layout(files: Files, yaml_files: Sequence[Path], result: Annotations) -
         *(p for p in texts if p.name.lower().startswith(("readme", "license"))),
     }
 
-    configs = {path: config for path in yaml_files if "names" in (config := _read_yaml(path))}
+    configs = {}
+    for path in yaml_files:
+        try:
+            if "names" in (config := _read_yaml(path)):
+                configs[path] = config
+        except UserError:
+            # Without the class names and splits, the labels would be misread.
+            if b"names" in path.read_bytes():
+                raise
     if len(configs) > 1:
         raise UserError(
             f"Several files describe this data set: {', '.join(map(str, configs))}. Give one "
@@ -118,11 +126,16 @@ def _add_entry(
         for part in f"{base}/{entry}".replace("\\", "/").split("/")
         if part not in ("", ".", "..")
     ]
-    home = config.parent if config.is_relative_to(files.root) else files.root
-    tails = (home.joinpath(*parts[start:]) for start in range(len(parts)))
-    target = next(filter(Path.exists, tails), None if path_key(entry) else home)
+    homes = [home for home in (config.parent, files.root) if home.is_relative_to(files.root)]
+    named = split_named(path_key(entry))
+    tails = (parts[start:] for start in range(len(parts)))
+    # `test/images` is not a bare `images`.
+    places = (
+        home.joinpath(*tail) for tail in tails for home in homes if not named or split_named(tail)
+    )
+    target = next(filter(Path.exists, places), None if path_key(entry) else homes[0])
     if target is None:
-        result.report(config, f"{split}: {entry} is not in {home}")
+        result.report(config, f"{split}: {entry} is not in {files.root}")
     elif target.is_file():
         layout.own_files.add(target)
         _add_list(layout, files, target, split, result)

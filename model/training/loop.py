@@ -134,11 +134,11 @@ class Loop:
     def _share_done(self) -> float:
         if self._recipe.minutes is None:
             return self._progress.step / ((self._recipe.epochs or 1) * self._steps_per_epoch)
-        # Each step takes its share of what is left, so the schedule ends on time whatever happens.
         budget = 60 * self._recipe.minutes
         # The first steps are slow, and overstate what validating will cost.
         reserve = min(1.1 * self._validation_cost() + _WRAP_UP_SECONDS, _MOST_RESERVED * budget)
         left = budget - self._now() - reserve
+        # Each step takes its share of what is left, so the schedule ends on time whatever happens.
         done = self._progress.done
         return done + (1 - done) * self._step_cost() / left if left > self._step_cost() else 1.0
 

@@ -1,14 +1,12 @@
 """A run's folder: what describes it, and how far it has come. See docs/training.md."""
 
-import json
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from model.card import ModelCard, Record
-from model.errors import UserError
 from model.network.config import NetworkConfig
-from model.storage import require_format, staged
+from model.storage import read_versioned, staged
 from model.training.recipe import Recipe
 from model.weights.source import RUN_FILE
 
@@ -21,6 +19,7 @@ class Run(Record):
 
     format_version: int = FORMAT_VERSION
     data: Path
+    data_fingerprint: str
     started_from: str | None  # None for an ImageNet backbone
     new_classes: tuple[int, ...]  # those that the starting weights did not know
     recipe: Recipe
@@ -33,13 +32,7 @@ class Run(Record):
 
     @classmethod
     def load(cls, folder: Path) -> "Run":
-        path = folder / RUN_FILE
-        try:
-            fields = json.loads(path.read_bytes())
-            require_format(path, fields.get("format_version"), FORMAT_VERSION)
-            return cls.model_validate(fields)
-        except (OSError, ValueError) as error:
-            raise UserError(f"{folder} is not a readable run: {error}") from error
+        return read_versioned(folder / RUN_FILE, FORMAT_VERSION, cls.model_validate)
 
 
 class Progress(BaseModel):

@@ -2,39 +2,38 @@
 
 import logging
 import shlex
-import shutil
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import fields
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import click
-import filelock
 import torch
 
 from model.canvas import make_canvases
 from model.card import ModelCard
 from model.data.dataset import Dataset, load_dataset
+from model.data.samples import has_objects
 from model.defaults import MODEL
 from model.errors import UserError
 from model.network.detr import Detr
-from model.storage import PARTIAL_PREFIX, staged
+from model.storage import staged
 from model.training import reports
 from model.training.learner import Learner
 from model.training.loop import Loop, best_ap
 from model.training.options import Options
 from model.training.ranks import Ranks, join_ranks
 from model.training.recipe import choose_recipe
+from model.training.resuming import claimed, earlier_run, require_unchanged
 from model.training.run import STATE_FILE, Progress, Run
 from model.training.start import starting_network
 from model.weights.calibration_set import write_calibration_set
 from model.weights.checkpoint import read_tensors
-from model.weights.source import RUN_FILE, RUN_WEIGHTS
+from model.weights.source import RUN_FILE
 
 _PROBLEMS_SHOWN = 20
 _LATEST_START = 0.8  # share of --minutes
-_LOCK = ".lock"
+_MARKED_PHOTOS = 16
 
 log = logging.getLogger(__name__)
 
@@ -44,31 +43,31 @@ def train(options: Options, started: float) -> None:
         if not ranks.leads:
             logging.getLogger("model").setLevel(logging.ERROR)
         folder = options.output
-        earlier = _earlier_run(options)
+        earlier = earlier_run(options)
         if len(set(ranks.gather(earlier))) > 1:
             raise UserError(f"To resume, every machine needs the same copy of {folder}.")
         data_path = options.data or (earlier.data if earlier else None)
         if data_path is None:
             raise click.UsageError("Missing option '--data'.")
         data = _checked_data(data_path)
-        run, network = (
-            _resumed(earlier, options, data) if earlier else _begun(options, data_path, data, ranks)
-        )
+        if earlier:
+            require_unchanged(earlier, options, data)
+            run, network = earlier, Detr(earlier.network)
+        else:
+            run, network = _begun(options, data_path, data, ranks)
+            late = (
+                options.minutes
+                and time.monotonic() - started > 60 * options.minutes * _LATEST_START
+            )
+            if any(ranks.gather(late)):
+                raise UserError("Checking the data and loading the weights used up --minutes.")
         if run.recipe.batch_size < ranks.count:
             raise UserError(
                 f"A batch of {run.recipe.batch_size} cannot be shared among {ranks.count} ranks."
             )
-        if (
-            not earlier
-            and options.minutes
-            and ranks.gather(time.monotonic() - started)[0] > 60 * options.minutes * _LATEST_START
-        ):
-            raise UserError(
-                "Checking the data and loading the weights used up --minutes. Allow more time."
-            )
         if ranks.leads:
-            cleanup.enter_context(_claimed(folder))
-            run.model_copy(update={"data": data_path.resolve()}).save(folder)
+            cleanup.enter_context(claimed(folder))
+            run.model_copy(update={"data": data_path.expanduser().resolve()}).save(folder)
             write_calibration_set(folder, data)
             _report_problems(folder, data, run.network.queries)
 
@@ -88,38 +87,10 @@ def train(options: Options, started: float) -> None:
             _conclude(folder, progress)
 
 
-def _earlier_run(options: Options) -> Run | None:
-    folder = options.output
-    if (folder / STATE_FILE).exists():
-        if options.resume:
-            return Run.load(folder)
-        raise UserError(
-            f"{folder} already holds a run. Add --resume to continue it, or choose another "
-            "--output."
-        )
-    # A run that ended before it saved anything has nothing to lose, and begins again.
-    unsaved = (folder / RUN_FILE).exists() and Run.load(folder)
-    if not unsaved and (
-        folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*"))
-    ):
-        raise UserError(
-            f"{folder} is not empty, and holds no run to resume. Choose another --output."
-        )
-    if unsaved and (folder / RUN_WEIGHTS).exists():
-        raise UserError(
-            f"{folder} has weights but no {STATE_FILE}. Start a new run with --from {folder}."
-        )
-    if unsaved and options.resume and not options.data:
-        raise UserError(f"{folder} ended before its first save. Repeat the command that began it.")
-    if options.resume:
-        log.warning("%s holds nothing to resume, so a new one begins.", folder)
-    return None
-
-
 def _checked_data(path: Path) -> Dataset:
     data = load_dataset(path)
     for split, need in (("train", "to train on"), ("val", "to validate on")):
-        if not any((~sample.ignored).any() for sample in data.splits.get(split, ())):
+        if not has_objects(data.splits.get(split, ())):
             found = ", ".join(
                 f"{len(samples)} photos in {name}" for name, samples in data.splits.items()
             )
@@ -131,11 +102,17 @@ def _checked_data(path: Path) -> Dataset:
 
 
 def _begun(options: Options, data_path: Path, data: Dataset, ranks: Ranks) -> tuple[Run, Detr]:
+    if options.start and (Path(options.start).expanduser() / RUN_FILE).exists():
+        # What the earlier run knew about its subject still holds.
+        known = Run.load(Path(options.start).expanduser()).recipe
+        flips = known.flips if options.flips is None else options.flips
+        options = replace(options, flips=flips, image_size=options.image_size or known.image_size)
     recipe = ranks.gather(choose_recipe(options, data.splits["train"], ranks))[0]
     torch.manual_seed(recipe.seed)
     network, new_classes = starting_network(options, data.labels, data.splits["train"])
     run = Run(
         data=data_path,
+        data_fingerprint=data.fingerprint(),
         started_from=None if options.preset == "paper" else options.start or MODEL,
         new_classes=tuple(new_classes),
         recipe=recipe,
@@ -143,44 +120,10 @@ def _begun(options: Options, data_path: Path, data: Dataset, ranks: Ranks) -> tu
         card=ModelCard(
             labels=data.labels,
             canvases_wh=make_canvases(recipe.image_size),
-            trained_on=data.fingerprint(),
+            trained_on=data.marks(data.splits["train"])[:_MARKED_PHOTOS],
         ),
     )
     return run, network
-
-
-def _resumed(run: Run, options: Options, data: Dataset) -> tuple[Run, Detr]:
-    if data.fingerprint() != run.card.trained_on:
-        raise UserError(
-            f"The data has changed since {options.output} began. Start a new run, with --from "
-            f"{options.output}."
-        )
-    recorded = {**run.network.model_dump(), **run.recipe.model_dump(), "start": run.started_from}
-    recorded["preset"] = "finetune" if run.started_from else "paper"
-    for field in fields(options):
-        given = getattr(options, field.name)
-        if field.name in recorded and given not in (None, recorded[field.name]):
-            raise UserError(
-                f"This run began with {field.name} = {recorded[field.name]}, and cannot "
-                f"resume with {given}. "
-                f"Leave that option out, or start a new run with --from {options.output}."
-            )
-    return run, Detr(run.network)
-
-
-@contextmanager
-def _claimed(folder: Path) -> Iterator[None]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise UserError(f"Another process is training in {folder}.") from error
-    except OSError as error:
-        raise UserError(f"Cannot write {folder}: {error.strerror}.") from error
-    with lock:
-        for leftover in folder.glob(f"{PARTIAL_PREFIX}*"):
-            shutil.rmtree(leftover)
-        yield
 
 
 def _report_problems(folder: Path, data: Dataset, queries: int) -> None:
@@ -228,8 +171,8 @@ def _conclude(folder: Path, progress: Progress) -> None:
         reports.plot_curves(folder, progress.history)
     if not progress.finished:
         click.echo(
-            f"Stopped and saved at step {progress.step}. To continue:\n  detr train --output "
-            f"{run} --resume"
+            f"Stopped and saved at step {progress.step}. To continue:\n"
+            f"  detr train --output {run} --resume"
         )
         raise click.exceptions.Exit(130)
     exported = shlex.quote(str(folder / "exported"))

@@ -10,7 +10,7 @@ import numpy as np
 
 from model.data.dataset import Dataset
 from model.data.samples import Sample
-from model.storage import require_format, staged
+from model.storage import read_versioned, staged
 from model.weights.source import RUN_PHOTOS
 
 FORMAT_VERSION = 1
@@ -51,10 +51,10 @@ def write_calibration_set(run: Path, data: Dataset) -> None:
 
 def read_calibration_set(run: Path) -> CalibrationSet | None:
     path = run / RUN_PHOTOS
-    if not path.is_file():
-        return None
-    document = json.loads(path.read_bytes())
-    require_format(path, document.get("format_version"), FORMAT_VERSION)
+    return read_versioned(path, FORMAT_VERSION, _from_json) if path.is_file() else None
+
+
+def _from_json(document: dict[str, Any]) -> CalibrationSet:
     val = []
     for entry in document["val"]:
         arrays: dict[str, Any] = {

@@ -3,7 +3,6 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -19,39 +18,47 @@ _CREDIT = "Model-labelled by detr-service. Review the boxes before relying on th
 class CocoWriter:
     def __init__(self, folder: Path, card: ModelCard) -> None:
         self._folder, self._card = folder, card
-        self._images: list[dict[str, Any]] = []
-        self._annotations: list[dict[str, Any]] = []
+        self._images: list[str] = []
+        self._boxes = 0
+        # Boxes go straight to the file, as a long video has millions.
+        self._file = (folder / "annotations.json").open("w")
+        self._file.write('{"annotations": [')
 
     def write(self, item: Item, found: Found) -> None:
         result = to_result(found.queries, found.size_wh, self._card)
         image_id = len(self._images) + 1
         file_name = f"images/{_store_image(self._folder, item).name}"
         self._images.append(
-            {"id": image_id, "file_name": file_name, "width": result.width, "height": result.height}
+            json.dumps(
+                {
+                    "id": image_id,
+                    "file_name": file_name,
+                    "width": result.width,
+                    "height": result.height,
+                }
+            )
         )
         for detection in result.detections:
             box = detection.box
             width, height = round(box.xmax - box.xmin, 2), round(box.ymax - box.ymin, 2)
-            self._annotations.append(
-                {
-                    "id": len(self._annotations) + 1,
-                    "image_id": image_id,
-                    "category_id": detection.label_id,
-                    "bbox": [box.xmin, box.ymin, width, height],
-                    "area": round(width * height, 2),
-                    "iscrowd": 0,
-                    "score": detection.score,
-                }
-            )
+            self._boxes += 1
+            annotation = {
+                "id": self._boxes,
+                "image_id": image_id,
+                "category_id": detection.label_id,
+                "bbox": [box.xmin, box.ymin, width, height],
+                "area": round(width * height, 2),
+                "iscrowd": 0,
+                "score": detection.score,
+            }
+            self._file.write(f"{',' if self._boxes > 1 else ''}\n{json.dumps(annotation)}")
 
     def close(self) -> None:
-        document = {
-            "info": {"description": _CREDIT},
-            "categories": [label.model_dump() for label in self._card.labels],
-            "images": self._images,
-            "annotations": self._annotations,
-        }
-        (self._folder / "annotations.json").write_text(json.dumps(document))
+        categories = json.dumps([label.model_dump() for label in self._card.labels])
+        with self._file:
+            self._file.write(f'],\n"images": [{", ".join(self._images)}],\n')
+            self._file.write(f'"categories": {categories},\n')
+            self._file.write(f'"info": {json.dumps({"description": _CREDIT})}}}\n')
 
 
 class YoloWriter:

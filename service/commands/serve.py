@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 def _usable_key(_context: click.Context, _option: click.Parameter, key: str | None) -> str | None:
+    if key is None:
+        key = os.environ.get("DETR_API_KEY")  # click takes an empty variable for an unset one.
     # A secret read from a file ends in a newline, which no header can carry.
     if key is not None and not re.fullmatch(r"[ -~]+", key := key.strip()):
         raise click.BadParameter("It must be printable ASCII, and not empty.")

@@ -218,6 +218,7 @@ def test_photos_may_be_named_like_other_files(tmp_path):
         ("testset", "test"),
         ("TestImages", "test"),
         ("TrainVal", "trainval"),
+        ("train_val", "trainval"),
         ("valid_2024", "val"),
         ("contest", None),
         ("trains", None),
@@ -232,6 +233,25 @@ def test_a_yaml_file_may_point_elsewhere(tmp_path):
     moved = write(tmp_path / "configs/shapes.yaml", config.read_text())
     config.unlink()
     assert [len(samples) for samples in load_dataset(moved).splits.values()] == [3, 1, 2]
+
+
+def test_a_yaml_file_in_a_subfolder_keeps_its_splits(tmp_path):
+    write(tmp_path / "cfg/data.yaml", "path: ..\ntrain: day1\ntest: day2\nnames: [blue, red]")
+    write(tmp_path / "notes.yml", "a: [")
+    for seed, day in enumerate(("day1", "day2")):
+        write_images(tmp_path / day, [seed])
+        write(tmp_path / f"{day}/{seed}.txt", yolo_text(seed))
+    assert contents(load_dataset(tmp_path)) == {
+        "train": {"0": scene(0)[1]},
+        "test": {"1": scene(1)[1]},
+    }
+
+
+def test_an_unlabelled_val_split_is_replaced(tmp_path):
+    (build(tmp_path, yolo_ultralytics) / "labels/val/3.txt").unlink()
+    data = load_dataset(tmp_path)
+    assert data.val_is_made
+    assert set(contents(data)["val"]) < {"0", "1", "2"}
 
 
 def test_a_missing_photos_labels_do_not_go_to_a_namesake(tmp_path):

@@ -18,14 +18,17 @@ from model.card import Label
 from model.data.dataset import load_dataset
 from model.errors import UserError
 from model.matcher import to_xyxy
-from model.network.config import NetworkConfig
+from model.training import session
 from model.training.batches import Draw, plan_epoch
 from model.training.class_head import fit_change
 from model.training.examples import Examples
 from model.training.learner import DivergedError, Learner
+from model.training.options import Options
 from model.training.ranks import Ranks
 from model.training.recipe import Recipe, choose_queries
-from model.training.start import adapt, from_imagenet
+from model.training.run import Run
+from model.training.start import adapt
+from model.weights.calibration_set import read_calibration_set
 from tests.model.test_evaluation import sample
 from tests.support import gradients
 from tests.support.servers import run_detr, wait_until
@@ -70,6 +73,15 @@ def test_a_run_describes_itself(trained_run):
         any(trained_run.glob(name))
         for name in ("curves.png", "predictions.jpg", "tensorboard/events*")
     )
+
+
+def test_training_further_keeps_the_runs_size_and_flips(trained_run, shapes, tmp_path):
+    session.train(Options(tmp_path, shapes, epochs=1, start=str(trained_run), device="cpu"), 0)
+    recipe = Run.load(tmp_path).recipe
+    assert (recipe.flips, recipe.image_size, recipe.epochs) == (False, 96, 1)
+    moved = shutil.copytree(shapes, tmp_path / "moved")
+    session.train(Options(tmp_path, moved, resume=True, device="cpu"), 0)
+    assert read_calibration_set(tmp_path).train[0].is_relative_to(moved)
 
 
 def test_a_run_is_not_overwritten(trained_run, shapes):
@@ -190,14 +202,21 @@ def test_the_head_fit_learns_a_rare_class_and_leaves_known_rows_alone():
     assert not slope[0].any()
 
 
-def test_the_paper_preset_loads_an_imagenet_backbone():
+def test_the_paper_preset_trains_from_an_imagenet_backbone(shapes, tmp_path):
+    choices = {"backbone": "resnet18", "position": "learned", "queries": 7}
     try:
-        network = from_imagenet(NetworkConfig(classes=2, backbone="resnet18"))
+        session.train(
+            Options(
+                tmp_path, shapes, epochs=1, preset="paper", image_size=64, device="cpu", **choices
+            ),
+            0,
+        )
     except UserError as error:
         if "Could not download" not in error.message:
             raise
         pytest.skip("needs timm's weights")
-    assert network.backbone.layer4[1].conv2.norm.running_var.std() > 0
+    assert choices.items() <= Run.load(tmp_path).network.model_dump().items()
+    assert load_file(tmp_path / "best.safetensors")["backbone.conv1.norm.running_var"].std() > 0
 
 
 @pytest.mark.parametrize(("objects", "queries"), [(3, 100), (80, 100), (130, 200), (5000, 1500)])

@@ -1,3 +1,4 @@
+import os
 import shutil
 import socket
 import urllib.request
@@ -112,6 +113,13 @@ def test_sigterm_drains_and_finishes_accepted_requests(trained_export):
             accepted.sendall(PHOTO[50:])
             assert accepted.recv(99).startswith(b"HTTP/1.1 200")
         assert server.process.wait(30) == 0
+
+
+def test_an_empty_key_does_not_open_the_server():
+    assert (
+        "not empty"
+        in run_detr("serve", env=os.environ | {"DETR_API_KEY": ""}, status=2, timeout=60).stderr
+    )
 
 
 def test_a_corrupt_model_never_becomes_ready(trained_export, tmp_path):

@@ -1,0 +1,80 @@
+"""Decides whether an output folder may be trained in: afresh, or from where it stopped."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+
+import filelock
+
+from model.data.dataset import Dataset
+from model.errors import UserError
+from model.storage import PARTIAL_PREFIX
+from model.training.options import Options
+from model.training.run import STATE_FILE, Run
+from model.weights.source import RUN_FILE, RUN_WEIGHTS
+
+_LOCK = ".lock"
+
+log = logging.getLogger(__name__)
+
+
+def earlier_run(options: Options) -> Run | None:
+    folder = options.output
+    if (folder / STATE_FILE).exists():
+        if options.resume:
+            return Run.load(folder)
+        raise UserError(
+            f"{folder} already holds a run. Add --resume to continue it, or choose another "
+            "--output."
+        )
+    # A run that ended before it saved anything has nothing to lose, and begins again.
+    unsaved = (folder / RUN_FILE).exists() and Run.load(folder)
+    if not unsaved and (
+        folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*"))
+    ):
+        raise UserError(
+            f"{folder} is not empty, and holds no run to resume. Choose another --output."
+        )
+    if unsaved and (folder / RUN_WEIGHTS).exists():
+        raise UserError(
+            f"{folder} has weights but no {STATE_FILE}. Start a new run with --from {folder}."
+        )
+    if unsaved and options.resume and not options.data:
+        raise UserError(f"{folder} ended before its first save. Repeat the command that began it.")
+    if options.resume:
+        log.warning("%s holds nothing to resume, so a new one begins.", folder)
+    return None
+
+
+def require_unchanged(run: Run, options: Options, data: Dataset) -> None:
+    advice = "start a new run"
+    if (options.output / RUN_WEIGHTS).exists():
+        advice += f" with --from {options.output}"
+    if data.fingerprint() != run.data_fingerprint:
+        raise UserError(f"The data has changed since this run began, so {advice}.")
+    recorded = {**run.network.model_dump(), **run.recipe.model_dump(), "start": run.started_from}
+    recorded["preset"] = "finetune" if run.started_from else "paper"
+    for name in (field.name for field in fields(options)):
+        if name in recorded and (given := getattr(options, name)) not in (None, recorded[name]):
+            raise UserError(
+                f"This run began with {name} = {recorded[name]}, and cannot resume with {given}. "
+                f"Leave that option out, or {advice}."
+            )
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise UserError(f"Another process is training in {folder}.") from error
+    except OSError as error:
+        raise UserError(f"Cannot write {folder}: {error.strerror}.") from error
+    with lock:
+        for leftover in folder.glob(f"{PARTIAL_PREFIX}*"):
+            shutil.rmtree(leftover)
+        yield
