@@ -22,5 +22,6 @@ def intersections(first_xyxy: Floats, second_xyxy: Floats) -> Floats:
 
 def iou(first_xyxy: Floats, second_xyxy: Floats) -> Floats:
     shared = intersections(first_xyxy, second_xyxy)
-    union: Floats = areas(first_xyxy)[:, None] + areas(second_xyxy) - shared
-    return shared / union.clip(min=1e-12)
+    union = areas(first_xyxy)[:, None] + areas(second_xyxy) - shared
+    result: Floats = shared / union.clip(min=1e-12)
+    return result
