@@ -109,7 +109,7 @@ def main(peer: str, device: str, port: int) -> None:
         MODEL, revision=MODEL_REVISION
     ).id2label
     app = FastAPI()
-    app.get("/ready")(dict)
+    app.get("/ready")(lambda: "ready")
 
     @app.post("/detect")
     def detect(image: UploadFile, threshold: float = THRESHOLD) -> dict[str, Any]:
