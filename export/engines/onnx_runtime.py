@@ -101,7 +101,8 @@ def _cuda_session(graph: Path, precision: str, cuda_graphs: bool) -> onnxruntime
     provider_options = {
         "cudnn_conv_algo_search": "HEURISTIC",
         "prefer_nhwc": int(precision == "fp16"),
-        "use_tf32": 0,  # fp32 is the reference, and TF32 has only fp16's mantissa.
+        # fp32 is the reference, so no TF32. In fp16, turning it off would forbid tensor cores too.
+        "use_tf32": int(precision == "fp16"),
         "enable_cuda_graph": int(cuda_graphs),
     }
     options = _options()

@@ -60,9 +60,9 @@ class Detr(nn.Module):
 
     def encode(self, pixels_nchw: Tensor) -> tuple[Tensor, Tensor]:
         """The image's memory (batch, cells, width), and each cell's position (cells, width)."""
-        features_nchw = self.projection(self.backbone(pixels_nchw))
-        position = self.position(*features_nchw.shape[2:])
-        memory = features_nchw.permute(0, 2, 3, 1).flatten(1, 2)
+        features_nhwc = self.projection(self.backbone(pixels_nchw)).permute(0, 2, 3, 1)
+        position = self.position(features_nhwc[0, :, :, 0])
+        memory = features_nhwc.flatten(1, 2)
         for layer in self.encoder:
             memory = layer(memory, position)
         return memory, position
@@ -70,7 +70,7 @@ class Detr(nn.Module):
     def decode(self, memory: Tensor, position: Tensor) -> list[Tensor]:
         """Each decoder layer's query states (batch, queries, width)."""
         placed_memory = memory + position
-        states = memory.new_zeros(memory.shape[0], *self.queries.shape)
+        states = torch.zeros_like(memory[:, 0, None]) + torch.zeros_like(self.queries)
         layer_states = []
         for layer in self.decoder:
             states = layer(states, self.queries, memory, placed_memory)

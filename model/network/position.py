@@ -15,13 +15,12 @@ class SinePosition(nn.Module):
         frequencies = 2 * math.pi / 10_000 ** (torch.arange(pairs) / pairs)
         self.register_buffer("frequencies", frequencies, persistent=False)
 
-    def forward(self, rows: int, columns: int) -> Tensor:
+    def forward(self, cells_hw: Tensor) -> Tensor:
+        rows, columns = _numbered(cells_hw)
         return _grid(self._axis(rows)[:, None], self._axis(columns)[None, :])
 
-    def _axis(self, cells: int) -> Tensor:
-        places = torch.arange(1, cells + 1, device=self.frequencies.device).float()
-        # Not `/ cells`: ONNX would copy that number to the GPU, which CUDA graphs cannot capture.
-        angles = (places / places[-1])[:, None] * self.frequencies
+    def _axis(self, numbers: Tensor) -> Tensor:
+        angles = (numbers / numbers[-1])[:, None] * self.frequencies
         return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
 
 
@@ -33,15 +32,22 @@ class LearnedPosition(nn.Module):
         self.rows = nn.Parameter(torch.rand(self.TABLE, width // 2))
         self.columns = nn.Parameter(torch.rand(self.TABLE, width // 2))
 
-    def forward(self, rows: int, columns: int) -> Tensor:
+    def forward(self, cells_hw: Tensor) -> Tensor:
+        rows, columns = _numbered(cells_hw)
         return _grid(
             self._axis(self.columns, columns)[None, :], self._axis(self.rows, rows)[:, None]
         )
 
-    def _axis(self, table: Tensor, cells: int) -> Tensor:
+    def _axis(self, table: Tensor, numbers: Tensor) -> Tensor:
         # An axis longer than the table is squeezed into it, so that every image size runs.
-        places = torch.arange(cells, device=table.device)
-        return table[torch.minimum(places, places * self.TABLE // (places[-1] + 1))]
+        places = numbers - 1
+        return table[torch.minimum(places, places * self.TABLE // numbers[-1])]
+
+
+def _numbered(cells_hw: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows and the columns, from 1. Counted, as `arange` would export shape arithmetic."""
+    ones_hw = torch.ones_like(cells_hw, dtype=torch.int64)
+    return ones_hw[:, 0].cumsum(0), ones_hw[0].cumsum(0)
 
 
 def _grid(first: Tensor, second: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Encoder and decoder layers. Each adds positions to its queries and keys, never to its values."""
 
+import torch
 from torch import Tensor, nn
 
 from model.network.config import StackConfig
@@ -28,9 +29,7 @@ class Attention(nn.Module):
 
     def _split(self, tokens: Tensor) -> Tensor:
         # (batch, tokens, width) -> (batch, heads, tokens, width / heads)
-        return tokens.reshape(
-            *tokens.shape[:2], self.heads, tokens.shape[2] // self.heads
-        ).transpose(1, 2)
+        return torch.unflatten(tokens, 2, (self.heads, -1)).transpose(1, 2)
 
 
 class FeedForward(nn.Module):
