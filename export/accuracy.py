@@ -1,14 +1,12 @@
 """Whether int8 keeps a trained model's accuracy on its validation photos."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
 from export.engines.selection import cpu_engines
 from export.folder import GRAPHS, Form
-from model.canvas import nearest_canvas
 from model.card import ModelCard
 from model.data.samples import Sample
 from model.evaluation.average_precision import average_precision
@@ -21,9 +19,8 @@ def validation_ap(folder: Path, form: Form, card: ModelCard, samples: Sequence[S
     """On the engine and precision that would serve this form here."""
     opener, precisions = cpu_engines()
     engine = opener(folder / GRAPHS[form], precisions[0] if form == "int8" else form)
-    fit = partial(nearest_canvas, card.canvases_wh)
     found = [
-        engine.run(decode(sample.path, fit).pixels_hwc[None]).queries(0)
+        engine.run(decode(sample.path, card.canvas_for).pixels_hwc[None]).queries(0)
         for sample in tqdm(samples, f"Validating {form}", disable=None, leave=False)
     ]
     return average_precision(samples, found, [label.name for label in card.labels]).ap or 0.0

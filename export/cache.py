@@ -15,7 +15,7 @@ from model.storage import sha256_of
 from model.weights.source import find_source
 
 # Raise this whenever the same weights would export differently, so that caches are rebuilt.
-EXPORTER_VERSION = 1
+EXPORTER_VERSION = 2
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,7 @@ def open_model(name: str) -> ExportedModel:
         return ExportedModel.open(path)
     if path.suffix == ".onnx" or (path / GRAPHS["fp32"]).is_file():
         raise UserError(
-            f"Give the whole folder that `detr export` wrote, with its {MANIFEST}, in place "
-            f"of {name}."
+            f"In place of {name}, give the whole folder that `detr export` wrote, with {MANIFEST}."
         )
     require_torch(name)
     return ExportedModel.open(_cached_export(name))
@@ -36,9 +35,8 @@ def open_model(name: str) -> ExportedModel:
 def require_torch(name: str) -> None:
     if not importlib.util.find_spec("torch"):
         raise UserError(
-            f"{name} is not an exported model, and this installation has no PyTorch to export "
-            "it with. "
-            f"Export it with a full one, and serve the folder that this writes:\n"
+            f"{name} is not an exported model, and this installation has no PyTorch.\n"
+            "Export it with a full installation, and serve the folder that this writes:\n"
             f"  detr export {shlex.quote(name)} --output exported\n"
             "With Docker Compose, for the run ./runs/X:\n"
             "  docker compose run --rm train-cpu detr export runs/X --output runs/X/exported"
@@ -51,10 +49,8 @@ def _cached_export(name: str) -> Path:
 
     source = find_source(name)
     contents = " ".join([str(EXPORTER_VERSION), *map(sha256_of, source.files)])
-    entry = (
-        platformdirs.user_cache_path("detr-service")
-        / hashlib.sha256(contents.encode()).hexdigest()[:16]
-    )
+    key = hashlib.sha256(contents.encode()).hexdigest()[:16]
+    entry = platformdirs.user_cache_path("detr-service") / key
     folder = entry / "model"
     if not is_exported(folder):
         log.info("Exporting %s. This takes about a minute, once.", name)
@@ -66,11 +62,9 @@ def _cached_export(name: str) -> Path:
                 # -P: a `model.py` in the working directory must not shadow our package.
                 command = [
                     sys.executable,
-                    "-P",
-                    "-m",
+                    "-Pm",
                     "export.command",
-                    "--output",
-                    str(folder),
+                    f"--output={folder}",
                     "--",
                     name,
                 ]

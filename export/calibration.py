@@ -7,7 +7,6 @@ The published model's ship in the package. To recompute them from COCO training 
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import click
@@ -21,7 +20,6 @@ from export.contract import INPUT
 from export.graph import trace
 from export.int8 import Ranges, activations_to_quantise
 from export.probe import probe_pixels
-from model.canvas import nearest_canvas
 from model.card import ModelCard, Record
 from model.defaults import MODEL
 from model.images import Pixels, decode
@@ -47,7 +45,7 @@ def measure_ranges(fp32: onnx.ModelProto, card: ModelCard, photos: Sequence[Path
     tensors = activations_to_quantise(fp32.graph)
     model = copy.deepcopy(fp32)
     del model.graph.output[:]
-    for tensor in tensors.values():
+    for tensor in tensors:
         for reduction in ("ReduceMin", "ReduceMax"):
             name = f"{tensor}.{reduction}"
             model.graph.node.append(helper.make_node(reduction, [tensor], [name], keepdims=0))
@@ -61,19 +59,13 @@ def measure_ranges(fp32: onnx.ModelProto, card: ModelCard, photos: Sequence[Path
     def extremes(pixels_hwc: Pixels) -> list[list[float]]:
         return list(np.reshape(session.run(None, {INPUT: pixels_hwc[None]}), (-1, 2)).tolist())
 
-    fit = partial(nearest_canvas, card.canvases_wh)
-    usual = np.mean(
-        [
-            extremes(decode(photo, fit).pixels_hwc)
-            for photo in tqdm(photos, "Calibrating", disable=None)
-        ],
-        axis=0,
-    )
+    shown = tqdm(photos, "Calibrating", disable=None)
+    usual = np.mean([extremes(decode(photo, card.canvas_for).pixels_hwc) for photo in shown], 0)
     # Covering the probe too keeps a model of a narrow subject from failing its start-up check.
     probe = extremes(probe_pixels(card.canvases_wh[0]))
     return {
         name: (round(min(0.0, *ends, *probe_ends), 5), round(max(0.0, *ends, *probe_ends), 5))
-        for name, ends, probe_ends in zip(tensors, usual.tolist(), probe, strict=True)
+        for name, ends, probe_ends in zip(tensors.values(), usual.tolist(), probe, strict=True)
     }
 
 
@@ -83,10 +75,8 @@ def recalibrate(photos: tuple[Path, ...]) -> None:
     source = find_source(MODEL)
     checkpoint = load_checkpoint(source)
     ranges = measure_ranges(trace(checkpoint.network), checkpoint.card, photos)
-    PUBLISHED.write_text(
-        Calibration(weights_sha256=sha256_of(source.weights), ranges=ranges).model_dump_json()
-        + "\n"
-    )
+    calibration = Calibration(weights_sha256=sha256_of(source.weights), ranges=ranges)
+    PUBLISHED.write_text(calibration.model_dump_json() + "\n")
 
 
 if __name__ == "__main__":

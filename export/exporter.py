@@ -12,9 +12,10 @@ from export.contract import graph_metadata
 from export.engines.onnx_runtime import OnnxRuntimeEngine
 from export.folder import GRAPHS, PROBE, Form, foreign_files, write_manifest
 from export.fp16 import to_fp16
-from export.graph import Served, trace
+from export.graph import trace
 from export.int8 import to_int8
-from export.probe import EXACT, REDUCED, Probe, mismatch, probe_pixels
+from export.probe import Probe, mismatch, probe_pixels, tolerance_for
+from export.served import Served
 from model.card import ModelCard
 from model.errors import UserError
 from model.storage import staged
@@ -66,9 +67,8 @@ def _write_checked(
     path = folder / GRAPHS[form]
     onnx.save(model, path)
     engine = OnnxRuntimeEngine(path, "cpu", form)
-    tolerance = EXACT if form == "fp32" else REDUCED
     for case in cases:
-        if fault := mismatch(engine.run(case.images_nhwc), case.expected, tolerance):
+        if fault := mismatch(engine.run(case.images_nhwc), case.expected, tolerance_for(form)):
             return f"the {form} model does not match PyTorch: {fault}"
     return None
 

@@ -1,64 +1,22 @@
-"""Traces the network into an fp32 ONNX graph with free batch and image sizes."""
+"""Traces the network into an fp32 ONNX graph with free batch and image sizes.
 
-import copy
+The graph does no arithmetic on shapes. onnxruntime would put that on the GPU, with a copy back to
+the host for each result, and such copies stall the stream and cannot be captured in a CUDA graph.
+"""
+
 import logging
 import warnings
+from typing import Any
 
 import onnx
 import torch
-from torch import Tensor, nn
+from onnxscript import ir, opset18, optimizer
 
-from export.contract import INPUT, OUTPUTS, Outputs
-from model.images import Pixels
-from model.network.backbone import ConvNorm
-from model.network.decoding import decode_queries
+from export.contract import INPUT, OUTPUTS
+from export.served import Folded
 from model.network.detr import Detr
 
-OPSET = 18  # From 17, LayerNorm is one operator, which fp16 needs.
 TRACED_SHAPE_NHWC = (2, 192, 256, 3)
-# Every channel of the memory depends on all before it, so a few show damage, and are less to copy.
-_FEATURES = 32
-
-
-class Served(nn.Module):
-    """The network as it is served: uint8 images in, decoded queries out."""
-
-    def __init__(self, network: Detr) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images_nhwc: Tensor) -> tuple[Tensor, ...]:
-        memory, position = self.network.encode(self.prepare(images_nhwc))
-        logits, boxes_cxcywh, _ = self.network.heads(self.network.decode(memory, position)[-1])
-        return *decode_queries(logits, boxes_cxcywh, self.network.config.label_rows), memory[
-            ..., :_FEATURES
-        ]
-
-    def prepare(self, images_nhwc: Tensor) -> Tensor:
-        return self.network.normalise(images_nhwc)
-
-    @torch.inference_mode()
-    def run(self, images_nhwc: Pixels) -> Outputs:
-        return Outputs(*(output.numpy() for output in self(torch.tensor(images_nhwc))))
-
-
-class _Folded(Served):
-    """The same function, with the batch norms and the input's scale folded into convolutions."""
-
-    @torch.no_grad()
-    def __init__(self, network: Detr) -> None:
-        super().__init__(copy.deepcopy(network))
-        backbone = self.network.backbone
-        for path, module in list(backbone.named_modules()):
-            if isinstance(module, ConvNorm):
-                module.conv.weight, module.conv.bias = map(nn.Parameter, module.weight_and_bias())
-                backbone.set_submodule(path, module.conv)
-        backbone.conv1.weight /= 255 * torch.tensor(network.config.std_rgb)[:, None, None]
-        # The mean cannot be folded: the first convolution pads with zeros after it is subtracted.
-        self.mean = nn.Buffer(255 * torch.tensor(network.config.mean_rgb)[None, :, None, None])
-
-    def prepare(self, images_nhwc: Tensor) -> Tensor:
-        return images_nhwc.permute(0, 3, 1, 2).float() - self.mean
 
 
 def trace(network: Detr) -> onnx.ModelProto:
@@ -66,15 +24,20 @@ def trace(network: Detr) -> onnx.ModelProto:
         logging.getLogger(noisy).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _Folded(network).eval(),
+            Folded(network).eval(),
             (torch.zeros(TRACED_SHAPE_NHWC, dtype=torch.uint8),),
             input_names=[INPUT],
             output_names=OUTPUTS,
             dynamic_shapes=({0: "batch", 1: "height", 2: "width"},),
-            opset_version=OPSET,
+            opset_version=opset18.version,  # From 17, LayerNorm is one operator, which fp16 needs.
+            custom_translation_table={
+                torch.ops.aten.scaled_dot_product_attention.default: _attention
+            },
             verbose=False,
         )
     assert program is not None
+    _fix_reshape_targets(program.model.graph)
+    optimizer.remove_unused_nodes(program.model)
     model: onnx.ModelProto = program.model_proto
     graph = model.graph
     # The exporter's notes hold stack traces, with paths of the exporting machine.
@@ -82,3 +45,27 @@ def trace(network: Detr) -> onnx.ModelProto:
         del part.metadata_props[:]
     del graph.value_info[:]
     return model
+
+
+def _attention(query: Any, key: Any, value: Any) -> Any:
+    """PyTorch's own translation reads the keys' shape to transpose them."""
+    op: Any = opset18
+    scaled = op.Mul(query, op.Constant(value_float=query.shape[-1] ** -0.5))
+    affinities = op.MatMul(scaled, op.Transpose(key, perm=[0, 1, 3, 2]))
+    return op.MatMul(op.Softmax(affinities, axis=-1), value)
+
+
+def _fix_reshape_targets(graph: Any) -> None:
+    """Writes each computed target as a constant: 0 keeps an axis, and -1 takes what is left."""
+    for index, node in enumerate(graph):
+        if node.op_type != "Reshape" or node.inputs[1].const_value is not None:
+            continue
+        kept = set(enumerate(node.inputs[0].shape))
+        sizes = [
+            size if isinstance(size, int) else 0 if (axis, size) in kept else -1
+            for axis, size in enumerate(node.outputs[0].shape)
+        ]
+        target = ir.val(f"target_{index}", const_value=ir.tensor(sizes))
+        graph.register_initializer(target)
+        node.replace_input_with(1, target)
+        node.attributes.pop("allowzero", None)

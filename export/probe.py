@@ -30,6 +30,10 @@ EXACT = Deviation(features=1e-3, boxes=1e-3, scores=1e-2, labels=0.05)
 REDUCED = Deviation(features=0.15, boxes=0.02, scores=0.7, labels=0.5)
 
 
+def tolerance_for(precision: str) -> Deviation:
+    return EXACT if precision == "fp32" else REDUCED
+
+
 def deviation(actual: Outputs, expected: Outputs) -> Deviation:
     tiny = np.finfo(np.float32).tiny
     return Deviation(

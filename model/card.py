@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from model.canvas import SizeWH
+from model.canvas import SizeWH, nearest_canvas
 
 
 class Record(BaseModel):
@@ -24,5 +24,10 @@ class Label(Record):
 class ModelCard(Record):
     labels: tuple[Label, ...] = Field(min_length=1)
     canvases_wh: tuple[SizeWH, ...] = Field(min_length=1)
+    # How many times its own size a training photo was shown, where known. Tiles are shown alike.
+    enlargement: float | None = None
     # Short hashes of a few training photos, by which evaluation knows their folder again.
     trained_on: tuple[str, ...] | None = None
+
+    def canvas_for(self, size_wh: SizeWH) -> SizeWH:
+        return nearest_canvas(self.canvases_wh, size_wh)

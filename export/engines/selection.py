@@ -11,7 +11,7 @@ from pathlib import Path
 from export.engines.base import Engine
 from export.engines.gpu import gpu_obstacle
 from export.folder import GRAPHS, PROBE, ExportedModel, Form
-from export.probe import EXACT, REDUCED, Probe, mismatch
+from export.probe import Probe, mismatch, tolerance_for
 from model.errors import UserError
 
 # Each precision's graph, fastest first. In "int8-bf16" the layers that are not int8 run in bf16.
@@ -57,10 +57,8 @@ def cpu_engines() -> tuple[Opener, list[str]]:
     if platform.machine() in ("x86_64", "AMD64") and importlib.util.find_spec("openvino"):
         from export.engines.open_vino import OpenVinoEngine, has_bf16
 
-        return OpenVinoEngine, ["int8-bf16", "int8", "bf16", "fp32"] if has_bf16() else [
-            "int8",
-            "fp32",
-        ]
+        precisions = ["int8-bf16", "int8", "bf16", "fp32"] if has_bf16() else ["int8", "fp32"]
+        return OpenVinoEngine, precisions
     return partial(_onnx_runtime, device="cpu", cuda_graphs=False), ["int8", "fp32"]
 
 
@@ -96,7 +94,7 @@ def _checked(model: ExportedModel, probe: Probe, opener: Opener, precision: str)
         outputs = engine.run(probe.images_nhwc)
     except Exception as error:  # The engines' exceptions share no base class.
         raise UserError(f"The {precision} model does not run: {error}") from error
-    if fault := mismatch(outputs, probe.expected, EXACT if precision == "fp32" else REDUCED):
+    if fault := mismatch(outputs, probe.expected, tolerance_for(precision)):
         raise UserError(f"The {precision} model failed the start-up check: {fault}.")
     log.info("Running on %s with %s in %s", engine.device, engine.name, precision)
     return engine

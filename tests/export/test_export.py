@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from benchmarks.harness import free_port
 from export import exporter
 from export.folder import ExportedModel
-from export.graph import Served
 from export.int8 import quantise_weight
 from export.probe import probe_pixels
+from export.served import Served
 from model.errors import UserError
 from model.storage import staged
 from model.weights.checkpoint import load_checkpoint, save_checkpoint
@@ -59,6 +59,26 @@ def test_fp16_decodes_in_fp32(trained_export):
     last = {node.op_type: types.get(node.output[0]) for node in model.graph.node}
     assert last["Conv"] == onnx.TensorProto.FLOAT16
     assert last["Softmax"] == last["Sigmoid"] == last["MatMul"] == onnx.TensorProto.FLOAT
+
+
+def test_no_graph_does_arithmetic_on_shapes(published):
+    """It would bring copies between GPU and host, with which CUDA graphs cannot be captured."""
+    for name in ("model.onnx", "model.fp16.onnx"):
+        nodes = onnx.load(published.folder / name).graph.node
+        shapes = {node.output[0] for node in nodes if node.op_type == "Shape"}
+        assert {node.op_type for node in nodes if shapes & set(node.input)} == {"Expand"}
+
+
+def test_openvino_runs_every_convolution_in_int8(published):
+    openvino = pytest.importorskip("export.engines.open_vino").openvino
+    compiled = openvino.Core().compile_model(published.folder / "model.int8.onnx", "CPU")
+    layers = [op.get_rt_info() for op in compiled.get_runtime_model().get_ops()]
+    precisions = [
+        layer["runtimePrecision"].astype(str)
+        for layer in layers
+        if layer["layerType"].astype(str) == "Convolution"
+    ]
+    assert precisions == ["u8"] * 66
 
 
 def spoil(model):
@@ -106,10 +126,14 @@ def test_overlapping_writers_leave_one_whole_folder(tmp_path):
 
 @given(st.integers(0, 10_000))
 def test_int8_weights_cannot_saturate_without_vnni(seed):
-    weight_oihw = np.random.default_rng(seed).standard_t(3, (4, 8, 3, 3)).astype(np.float32)
+    weight_oihw = (
+        np.random.default_rng(seed).standard_t(3, (4, 3 + seed % 6, 3, 3)).astype(np.float32)
+    )
     values, scale = quantise_weight(weight_oihw)
-    assert 255 * np.abs(values[:, 0::2].astype(int) + values[:, 1::2]).max() < 2**15
-    assert (np.abs(values - weight_oihw / scale[:, None, None, None]) <= 0.501).all()
+    assert 255 * np.abs(values[:, :-1:2].astype(int) + values[:, 1::2]).max() < 2**15
+    errors = values - weight_oihw / scale[:, None, None, None]
+    assert np.abs(errors).max() < 1
+    assert np.abs(errors.sum(axis=(2, 3))).max() <= 0.501
 
 
 def test_a_failed_download_says_what_to_do(tmp_path):
