@@ -17,6 +17,7 @@ from model.canvas import SizeWH
 from model.defaults import MAX_MEGAPIXELS
 from model.errors import UserError
 from model.pixels import to_rgb
+from model.resizing import stretch
 
 Pixels = NDArray[np.uint8]
 ImageSource = Path | IO[bytes] | Image.Image
@@ -80,15 +81,6 @@ def decode(source: ImageSource, fit: Callable[[SizeWH], SizeWH] = lambda size_wh
             # Loading comes first: PNG may keep its EXIF at the end, and TIFF turns itself upright.
             return _fitted(to_rgb(image, lambda: _opened(source)), _orientation(image), fit)
         return _fitted(image, _orientation(image), fit)
-
-
-def stretch(
-    image: Image.Image, size_wh: SizeWH, crop_xyxy: tuple[float, float, float, float] | None = None
-) -> Image.Image:
-    if image.size == size_wh and crop_xyxy in (None, (0, 0, *size_wh)):
-        image.load()
-        return image  # `resize` would copy it.
-    return image.resize(size_wh, Image.Resampling.BILINEAR, crop_xyxy, reducing_gap=2)
 
 
 def _fitted(image: Image.Image, orientation: int, fit: Callable[[SizeWH], SizeWH]) -> Photo:

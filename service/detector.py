@@ -1,12 +1,10 @@
 """The one detection path: decode, schedule, select. Every interface is a thin layer over it."""
 
 import asyncio
-import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -14,17 +12,18 @@ from export.cache import open_model
 from export.engines.base import Engine
 from export.engines.selection import open_engine
 from export.folder import ExportedModel
-from model.canvas import SizeWH, nearest_canvas
+from model.canvas import SizeWH
 from model.defaults import THRESHOLD
-from model.images import ImageSource, Pixels, decode, stored_size, stretch
+from model.images import ImageSource, Pixels, decode, stored_size
 from model.machine import usable_cores
 from model.queries import Queries
+from model.resizing import stretch
 from service import metrics
 from service.errors import BadParameterError
 from service.results import Result, to_result
 from service.scheduler import Scheduler
 from service.settings import EngineSettings
-from service.tiling import Tiling
+from service.tiling import Tiling, tile_canvas
 
 # A decoded image takes 4 bytes a pixel or more, so larger ones are decoded one at a time.
 _LARGE_PIXELS = 26e6
@@ -51,19 +50,16 @@ class Detector:
     def __init__(self, model: ExportedModel, engine: Engine) -> None:
         self.model, self.engine = model, engine
         self.scheduler = Scheduler(engine)
-        self._fit = partial(nearest_canvas, model.card.canvases_wh)
         self._decoders = ThreadPoolExecutor(min(usable_cores(), _MAX_DECODERS), "decode")
         self._large_decoder = ThreadPoolExecutor(1, "decode-large")
 
     @classmethod
     def open(cls, settings: EngineSettings) -> "Detector":
         model = open_model(settings.model)
-        return cls(
-            model,
-            open_engine(
-                model, settings.device, settings.precision, cuda_graphs=settings.cuda_graphs
-            ),
+        engine = open_engine(
+            model, settings.device, settings.precision, cuda_graphs=settings.cuda_graphs
         )
+        return cls(model, engine)
 
     def close(self) -> None:
         self.scheduler.close()
@@ -86,7 +82,11 @@ class Detector:
         return to_result(found.queries, found.size_wh, self.model.card)
 
     async def detect(
-        self, source: ImageSource, selection: Selection, reserve: Reserve = nullcontext
+        self,
+        source: ImageSource,
+        selection: Selection,
+        reserve: Reserve = nullcontext,
+        on_progress: Callable[[], None] = lambda: None,
     ) -> Found:
         loop = asyncio.get_running_loop()
         width, height = await loop.run_in_executor(self._decoders, stored_size, source)
@@ -96,12 +96,7 @@ class Detector:
             tiling, views_hwc = await loop.run_in_executor(
                 decoders, self._cut, source, selection.tile if tile_count else None
             )
-            futures = [asyncio.wrap_future(self.scheduler.submit(view)) for view in views_hwc]
-            try:
-                whole, *tiles = await asyncio.gather(*futures)
-            finally:
-                for future in futures:
-                    future.cancel()
+            whole, *tiles = await self._run(views_hwc, on_progress)
         queries = tiling.merge(whole, tiles).above(selection.threshold)
         if selection.labels:
             queries = queries[np.isin(queries.labels, list(selection.labels))]
@@ -109,11 +104,30 @@ class Detector:
 
     def _cut(self, source: ImageSource, tile: int | None) -> tuple[Tiling, list[Pixels]]:
         """The whole image on its canvas, then each tile on its own."""
+        card = self.model.card
         with metrics.STAGE_SECONDS.labels("decode").time():
             # Without tiles, the decoder can skip the detail that the canvas has no room for.
-            photo = decode(source) if tile else decode(source, self._fit)
+            photo = decode(source) if tile else decode(source, card.canvas_for)
             tiling = Tiling.plan(photo.size_wh, tile)
-            views = itertools.chain(
-                [photo.image], (photo.image.crop(xyxy) for xyxy in tiling.tiles_xyxy.tolist())
-            )
-            return tiling, [np.asarray(stretch(view, self._fit(view.size))) for view in views]
+            views_hwc = [np.asarray(stretch(photo.image, card.canvas_for(photo.size_wh)))]
+            for tile_xyxy in tiling.tiles_xyxy.tolist():
+                cut = photo.image.crop(tile_xyxy)
+                views_hwc.append(np.asarray(stretch(cut, tile_canvas(card, cut.size))))
+            return tiling, views_hwc
+
+    async def _run(self, views_hwc: list[Pixels], on_progress: Callable[[], None]) -> list[Queries]:
+        # Only enough tiles to keep the engine busy are queued, so that other images get a turn.
+        turns = asyncio.Semaphore((self.engine.streams + 1) * self.engine.max_batch)
+
+        async def run(view_hwc: Pixels) -> Queries:
+            async with turns:
+                queries = await asyncio.wrap_future(self.scheduler.submit(view_hwc))
+            on_progress()
+            return queries
+
+        tasks = [asyncio.create_task(run(view_hwc)) for view_hwc in views_hwc]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()

@@ -54,10 +54,8 @@ class Scheduler:
     def failure(self) -> str | None:
         """Why the engine cannot be used any more, if so."""
         with self._changed:
-            if any(
-                time.monotonic() - since > self._hung_seconds
-                for since in self._running_since.values()
-            ):
+            now = time.monotonic()
+            if now - min(self._running_since.values(), default=now) > self._hung_seconds:
                 return f"The engine has not answered for {self._hung_seconds:g} s."
             return self._failure
 
@@ -115,9 +113,8 @@ class Scheduler:
 
     def _take_batch(self) -> list[_Job]:
         shape = self._waiting[0].pixels_hwc.shape
-        batch = [job for job in self._waiting if job.pixels_hwc.shape == shape][
-            : self._engine.max_batch
-        ]
+        alike = [job for job in self._waiting if job.pixels_hwc.shape == shape]
+        batch = alike[: self._engine.max_batch]
         self._waiting = [job for job in self._waiting if job not in batch]
         for job in batch:
             metrics.STAGE_SECONDS.labels("queue").observe(time.monotonic() - job.queued_at)
@@ -127,10 +124,7 @@ class Scheduler:
         if self._failure:
             return [UnavailableError(self._failure) for _ in batch]
         try:
-            return [
-                _finite(queries)
-                for queries in self._infer([job.pixels_hwc for job in batch], alone)
-            ]
+            return list(map(_finite, self._infer([job.pixels_hwc for job in batch], alone)))
         except Exception as error:
             log.exception("The engine failed on a batch of %d", len(batch))
             if len(batch) > 1:
@@ -155,9 +149,8 @@ class Scheduler:
         size = len(filled) * filled[0].size
         if getattr(self._staging, "buffer", np.empty(0)).size < size:
             self._staging.buffer = np.empty(size, np.uint8)
-        images_nhwc = np.stack(
-            filled, out=self._staging.buffer[:size].reshape(-1, *filled[0].shape)
-        )
+        images_nhwc = self._staging.buffer[:size].reshape(-1, *filled[0].shape)
+        np.stack(filled, out=images_nhwc)
         with metrics.STAGE_SECONDS.labels("inference").time():
             outputs = self._engine.run(images_nhwc, alone=alone)
         return [outputs.queries(image) for image in range(count)]

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from model.canvas import SizeWH
+from model.canvas import STRIDE, SizeWH
+from model.card import ModelCard
 from model.geometry import Floats, areas
 from model.queries import Queries
 from service.errors import BadParameterError
@@ -19,9 +20,19 @@ from service.errors import BadParameterError
 MAX_TILES = 100
 _OVERLAP = 0.25  # of a tile, at least
 _EDGE = 0.01  # of a tile. A box this close to a cut may be part of something larger.
-_SMALL = (
-    0.1  # of the image's side. The whole view sees anything larger well, and with more context.
-)
+# The whole view sees large objects best, and with their context. But the more tiles there are, the
+# more its queries must cover, so a tile keeps boxes up to this share of the image's area per tile.
+_SMALL_PER_TILE = 0.0016
+_ZOOMS = (1, 1.25, 1.57)  # of a canvas's sides. Few, as a GPU plans for each shape.
+
+
+def tile_canvas(card: ModelCard, size_wh: SizeWH) -> SizeWH:
+    """A canvas large enough to show the tile at about the scale that the model was trained at."""
+    canvas_wh = card.canvas_for(size_wh)
+    wanted = (card.enlargement or 0) * math.sqrt(math.prod(size_wh) / math.prod(canvas_wh))
+    zoom = min(_ZOOMS, key=lambda zoom: abs(zoom - wanted))
+    width, height = (round(side * zoom / STRIDE) * STRIDE for side in canvas_wh)
+    return width, height
 
 
 @dataclass(frozen=True)
@@ -53,12 +64,10 @@ class Tiling:
         size = np.tile(self.size_wh, 2)
         kept = [whole[self._owners(whole.boxes_xyxy * size) == -1]]
         for index, (queries, tile_xyxy) in enumerate(zip(tiles, self.tiles_xyxy, strict=True)):
-            boxes_xyxy = queries.boxes_xyxy * np.tile(tile_xyxy[2:] - tile_xyxy[:2], 2) + np.tile(
-                tile_xyxy[:2], 2
-            )
-            kept.append(
-                replace(queries, boxes_xyxy=boxes_xyxy / size)[self._owners(boxes_xyxy) == index]
-            )
+            start_xy, end_xy = tile_xyxy[:2], tile_xyxy[2:]
+            boxes_xyxy = queries.boxes_xyxy * np.tile(end_xy - start_xy, 2) + np.tile(start_xy, 2)
+            on_whole = replace(queries, boxes_xyxy=boxes_xyxy / size)
+            kept.append(on_whole[self._owners(boxes_xyxy) == index])
         return Queries.concatenate(kept)
 
     def _owners(self, boxes_xyxy: Floats) -> NDArray[np.int64]:
@@ -72,5 +81,5 @@ class Tiling:
         clear = ((starts_xy == 0) | (boxes_xyxy[:, :2] > starts_xy + margin)) & (
             (ends_xy == self.size_wh) | (boxes_xyxy[:, 2:] < ends_xy - margin)
         )
-        small = areas(boxes_xyxy) < _SMALL**2 * math.prod(self.size_wh)
+        small = areas(boxes_xyxy) < _SMALL_PER_TILE * len(self.tiles_xyxy) * math.prod(self.size_wh)
         return np.where(clear.all(axis=1) & small, nearest, -1)

@@ -16,6 +16,7 @@ Json = dict[str, Any]
 # COCO's 91 ids have gaps. The published config names most of them, but they were never trained.
 _COCO_GAPS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 _COCO_LANDMARKS = {1: "person", 17: "cat", 90: "toothbrush"}
+_COCO_PHOTO_SIDE = 554  # The median photo, 640 x 480, has the area of this square.
 # A short side of 800 gives a typical photo about the area of a square of 896.
 _SHORT_SIDE, _SIDE_PER_SHORT_SIDE = 800, 1.12
 _RESNETS = {
@@ -80,7 +81,11 @@ def read_config(
         if sorted(names) != list(range(len(names))):
             raise ValueError(f"id2label must have the keys 0 to {len(names) - 1}")
         labels = tuple(Label(id=row, name=names[row]) for row in network.label_rows)
-        return network, ModelCard(labels=labels, canvases_wh=make_canvases(_side(preprocessor)))
+        side = _side(preprocessor)
+        enlargement = round(side / _COCO_PHOTO_SIDE, 2) if network.unused_classes else None
+        return network, ModelCard(
+            labels=labels, canvases_wh=make_canvases(side), enlargement=enlargement
+        )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise UserError(f"Cannot use the model in {config_file.parent}: {error}") from error
 

@@ -67,22 +67,26 @@ class Gateway:
 
     async def detect(self, request: Request, file: IO[bytes], selection: Selection) -> Result:
         """Gives up, and drops the queued work, when the client leaves or the deadline passes."""
-        work = asyncio.ensure_future(self.detector.detect(file, selection, self._admission.extend))
+        seconds = self.settings.timeout
+        deadline = asyncio.timeout(seconds)
+
+        def renew() -> None:
+            """Each finished tile starts the clock again, as a hundred may take minutes."""
+            if not deadline.expired() and not departure.done():
+                deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+
+        detection = self.detector.detect(file, selection, self._admission.extend, renew)
+        work = asyncio.ensure_future(detection)
         # The body has been read, so the next message can only be a disconnect.
         departure = asyncio.ensure_future(request.receive())
         try:
-            await asyncio.wait(
-                (work, departure),
-                timeout=self.settings.timeout,
-                return_when=asyncio.FIRST_COMPLETED,
-            )
-            if work.done():
-                return self.detector.result(work.result())
-            if departure.done():
+            async with deadline:
+                await asyncio.wait((work, departure), return_when=asyncio.FIRST_COMPLETED)
+            if not work.done():
                 raise ClientDisconnect
-            raise UnavailableError(
-                f"The image was not processed within {self.settings.timeout:g} s."
-            )
+            return self.detector.result(work.result())
+        except TimeoutError:
+            raise UnavailableError(f"The image was not processed within {seconds:g} s.") from None
         finally:
             work.cancel()
             departure.cancel()

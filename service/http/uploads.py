@@ -99,8 +99,7 @@ async def _form(request: Request, cleanup: AsyncExitStack) -> tuple[UploadFile, 
     ]
     if len(files) != 1:
         raise BadRequestError(
-            "The form must hold one whole file named `image` or `file`, and it holds "
-            f"{len(files)}. "
+            f"The form must hold one whole file named `image` or `file`, and holds {len(files)}. "
             "With curl: -F image=@photo.jpg"
         )
     return files[0], {name: value for name, value in form.items() if isinstance(value, str)}

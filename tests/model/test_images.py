@@ -2,6 +2,7 @@ import io
 import random
 import struct
 import zlib
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from export.probe import PHOTO
+from model import resizing
 from model.canvas import make_canvases, nearest_canvas
 from model.images import ImageError, ImageTooLargeError, UnsupportedImageError, decode
 from tests.support.forms import PLAIN, image_forms, png_bytes
@@ -40,6 +42,22 @@ def test_a_reduced_decode_matches_a_full_one(orientation):
     photo = decode(io.BytesIO(data), lambda size_wh: (size_wh[0] // 8, size_wh[1] // 7))
     assert photo.size_wh == upright.size
     assert distance(photo.image, upright.resize((upright.width // 8, upright.height // 7))) < 3
+
+
+@given(*[st.integers(1, 700)] * 2, *[st.integers(16, 700)] * 2, st.floats(0, 0.9))
+def test_stretching_agrees_with_pillow(width, height, to_width, to_height, cut):
+    image, size_wh = PLAIN.resize((width, height)), (to_width, to_height)
+    crop_xyxy = (0, 0, width - cut, height - cut)
+    stretched = resizing.stretch(image, size_wh, crop_xyxy)
+    assert distance(stretched, image.resize(size_wh, Image.Resampling.BILINEAR, crop_xyxy)) < 2
+    with mock.patch.object(resizing, "simd", None):
+        assert distance(stretched, resizing.stretch(image, size_wh, crop_xyxy)) < 0.6
+
+
+@pytest.mark.parametrize("size_wh", [(30_000_000, 1), (1, 3_000_000)])
+def test_a_thin_strip_is_stretched_in_bounded_memory(size_wh):
+    stretched = resizing.stretch(Image.new("RGB", size_wh, "red"), (896, 896))
+    assert stretched.getcolors() == [(896 * 896, (255, 0, 0))]
 
 
 def test_transparency_is_shown_over_white():

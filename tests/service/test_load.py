@@ -1,6 +1,8 @@
 import os
 import shutil
 import socket
+import sys
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from urllib.error import HTTPError
@@ -55,6 +57,24 @@ def test_tiles_count_against_admission(engine):
     assert len(engine.calls) == 1 + 4 * 2
 
 
+def test_an_image_does_not_wait_for_all_of_anothers_tiles(client, engine):
+    engine.gate.clear()
+    with ThreadPoolExecutor() as pool:
+        tiled = pool.submit(client.post, "/detect?tile=64", content=PHOTO)
+        wait_until(lambda: engine.calls and gauge(metrics.QUEUE_DEPTH) == 1)
+        plain = pool.submit(client.post, "/detect", content=encoded(Image.new("L", (9, 9), 255)))
+        wait_until(lambda: gauge(metrics.QUEUE_DEPTH) == 2)
+        engine.gate.set()
+        assert (tiled.result().status_code, plain.result().status_code) == (200, 200)
+    assert [pixels for pixels, _ in engine.calls].index([255]) == 2
+
+
+def test_each_finished_tile_renews_the_deadline(engine):
+    engine.fails = lambda _: time.sleep(0.25)  # Nine views, so more than the timeout in all.
+    with serving(scripted_detector(engine), timeout=2) as client:
+        assert client.post("/detect?tile=64", content=PHOTO).status_code == 200
+
+
 def test_work_for_a_client_that_left_is_dropped(client, engine):
     engine.gate.clear()
     with ThreadPoolExecutor() as pool:
@@ -96,6 +116,22 @@ def test_a_failed_engine_turns_the_probes_red(client, engine):
     engine.fails = lambda _: True
     assert client.post("/detect", content=PHOTO).status_code == 503
     assert [client.get(path).status_code for path in ("/health", "/ready")] == [503, 503]
+
+
+def test_a_failed_engine_ends_the_process():
+    program = """
+from service.http import app
+from service.settings import ServerSettings
+from tests.support.servers import ScriptedEngine, scripted_detector
+import sys
+engine = ScriptedEngine()
+engine.fails = lambda _: True
+app.Detector.open, app._RED_SECONDS = lambda _: scripted_detector(engine), 0.5
+app.serve(ServerSettings(port=int(sys.argv[-1])))
+"""
+    with running(sys.executable, "-c", program) as server:
+        assert httpx.post(f"{server.url}/detect", content=PHOTO).status_code == 503
+        assert server.process.wait(30) == 1
 
 
 def test_sigterm_drains_and_finishes_accepted_requests(trained_export):

@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from model.geometry import areas
 from model.queries import Queries
-from service.tiling import Tiling
+from service.tiling import Tiling, tile_canvas
 
 SIDES = st.integers(300, 5000)
 
@@ -46,3 +47,20 @@ def test_small_objects_come_from_tiles_and_large_ones_from_the_whole():
 
 def test_an_image_that_fits_one_tile_is_not_tiled():
     assert len(Tiling.plan((800, 600), 800).tiles_xyxy) == 0
+
+
+def test_tiles_keep_larger_objects_when_there_are_many():
+    object_xyxy = np.array([[100.0, 100, 600, 600]])
+    for side, owned in ((1600, 0), (3200, 1)):
+        tiling = Tiling.plan((side, side), 800)
+        tiles = [perfect_view(object_xyxy, tile) for tile in tiling.tiles_xyxy]
+        assert len(tiling.merge(tiles[-1], tiles).scores) == owned
+
+
+@pytest.mark.parametrize(
+    ("tile", "side"), [(64, 896), (560, 896), (700, 1120), (800, 1408), (5000, 1408)]
+)
+def test_tiles_are_enlarged_as_the_training_photos_were(published, tile, side):
+    assert tile_canvas(published.card, (tile, tile)) == (side, side)
+    unknown = published.card.model_copy(update={"enlargement": None})
+    assert tile_canvas(unknown, (tile, tile)) == (896, 896)
