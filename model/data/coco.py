@@ -1,6 +1,8 @@
 """COCO JSON, as the official sets, Roboflow, CVAT and Label Studio lay it out."""
 
 import json
+import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +13,19 @@ from model.data.records import Annotations, LabelledBox, LabelledImage
 
 Json = dict[str, Any]
 
+_SECTIONS = {"images", "annotations", "categories"}
+_PATH_UPWARDS = re.compile(rb'"file_name"\s*:\s*"(\.\.[^"]*)"')
+
+
+def photos_folder(path: Path) -> Path:
+    """The folder that holds both a JSON file and its photos."""
+    for match in _PATH_UPWARDS.finditer(path.read_bytes()):
+        photo = os.path.normpath(path.parent / match[1].decode(errors="replace").replace("\\", "/"))
+        if Path(photo).is_file():
+            return Path(os.path.commonpath([path, photo]))
+    in_label_folder = path.parent.name.lower() in ("annotations", "labels")
+    return path.parents[1] if in_label_folder else path.parent
+
 
 def read_coco(files: Files, candidates: Sequence[Path], result: Annotations) -> None:
     # The official captions and keypoints cover the same photos as the instances.
@@ -20,26 +35,34 @@ def read_coco(files: Files, candidates: Sequence[Path], result: Annotations) -> 
             for path in candidates
             if not path.name.startswith(("captions_", "person_keypoints_"))
         ]
-    splits = {path: split_named([path.stem]) or files.split_of(path) for path in candidates}
+    splits = {path: _split_of(path, files, alone=len(candidates) == 1) for path in candidates}
     parents = set()
     for path in sorted(candidates, key=lambda path: splits[path] not in ("train", None)):
         try:
             document = json.loads(path.read_bytes())
-            if (
-                isinstance(document, dict)
-                and {"images", "annotations", "categories"} <= document.keys()
-            ):
+            missing = _SECTIONS - document.keys() if isinstance(document, dict) else _SECTIONS
+            if not missing:
                 _read_document(document, path, splits[path], files, result)
                 parents |= {
                     clean_name(c.get("supercategory"))
                     for c in document["categories"]
                     if c.get("supercategory") != c["name"]
                 }
+            elif len(missing) == 1:  # With more missing, it is some other JSON file.
+                result.report(path, f"skipped: it has no `{missing.pop()}`")
         except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
             result.report(path, f"skipped: not valid COCO JSON ({type(error).__name__}: {error})")
     # Roboflow adds a category that only groups the others.
     for name in parents - {box.name for image in result.images for box in image.boxes}:
         result.class_ids.pop(name, None)
+
+
+def _split_of(path: Path, files: Files, alone: bool) -> str | None:
+    split = split_named([path.stem])
+    words = re.findall(r"[A-Za-z]+", path.stem)
+    # In a sole `traffic_light_test_project.json`, the word is only part of a title.
+    in_title = not split_named(words[:1] + words[-1:]) and split not in files.image_splits
+    return split if split and not (alone and in_title) else files.split_of(path)
 
 
 def _whole(id_: object) -> object:
@@ -60,6 +83,7 @@ def _read_document(
         entries[_key(entry["id"])][entry["file_name"]] = entry
 
     boxes = defaultdict(list)
+    unread = set()
     for number, annotation in enumerate(document["annotations"], 1):
         try:
             if (image_id := _key(annotation["image_id"])) not in entries:
@@ -67,27 +91,28 @@ def _read_document(
             boxes[image_id].append(_read_box(annotation, names))
         except (ValueError, KeyError, TypeError, OverflowError) as error:
             reason = f"it has no {error}" if isinstance(error, KeyError) else error
-            result.report(
-                path, f"annotation {number} (id {annotation.get('id')}) skipped: {reason}"
-            )
+            which = f"annotation {number} (id {annotation.get('id')})"
+            result.report(path, f"{which} skipped: {reason}")
+            unread.add(_key(annotation.get("image_id")))
 
     for image_id, named in entries.items():
         (file_name, entry), *others = named.items()
         try:
             if others:
-                raise AmbiguousError(
-                    f"it shares the id {image_id} with {others[0][0]}, so their boxes cannot "
-                    "be told apart"
-                )
+                shared = f"it shares the id {image_id} with {others[0][0]}"
+                raise AmbiguousError(f"{shared}, so their boxes cannot be told apart")
             if not (image := files.find_image(file_name, path, split)):
                 raise LookupError("the image is missing")
-            declared_wh = (
-                int(float(entry.get("width") or 0)),
-                int(float(entry.get("height") or 0)),
+            width, height = (int(float(entry.get(side) or 0)) for side in ("width", "height"))
+            labelled = LabelledImage(
+                image,
+                path,
+                split,
+                boxes[image_id],
+                declared_wh=(width, height),
+                has_unread_boxes=image_id in unread,
             )
-            result.images.append(
-                LabelledImage(image, path, split, boxes[image_id], declared_wh=declared_wh)
-            )
+            result.images.append(labelled)
         except (LookupError, ValueError, OverflowError) as error:
             result.report(path, f"{file_name} skipped: {error}")
 
@@ -106,9 +131,10 @@ def _read_categories(document: Json, result: Annotations) -> dict[str, set[str]]
             ids.pop(name, None)
             ids[name] = _whole(category["id"])
     # The training split's file is read first.
-    result.class_ids = (
-        (dict.fromkeys([*result.class_ids, *ids]) | result.class_ids) if result.class_ids else ids
-    )
+    if result.class_ids:
+        result.class_ids |= {name: None for name in ids if name not in result.class_ids}
+    else:
+        result.class_ids = ids
     return names
 
 

@@ -4,16 +4,16 @@ import hashlib
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
 from model.card import Label
+from model.data.classes import join_spellings, number_classes
 from model.data.formats import read_annotations
-from model.data.records import LabelledImage, Problem
-from model.data.samples import Sample, has_objects, to_sample
-from model.data.splits import Splits, hold_out, separate, settle_names
+from model.data.records import LabelledImage, Problem, first_problems
+from model.data.samples import PhotoFacts, Sample, has_objects, labelled_as_stored, to_sample
+from model.data.splits import Splits, held_out_first, hold_out, separate, settle_names
 from model.errors import UserError
 from model.images import ImageError, decode
 from model.machine import usable_cores
@@ -30,53 +30,46 @@ class Dataset:
     val_is_made: bool  # The data has no validation split, so one was held out of train.
     problems: list[Problem]
     digests: dict[Path, str]  # of each photo's bytes
+    label_files: dict[str, Path]  # one of each split, to name in messages
 
     @property
     def samples(self) -> list[Sample]:
         return [sample for samples in self.splits.values() for sample in samples]
 
     def marks(self, samples: list[Sample]) -> tuple[str, ...]:
-        return tuple(sorted({self.digests[sample.path][:12] for sample in samples}))
+        """Short hashes. If a made val split has any of these photos, it has the first of them."""
+        groups = held_out_first(samples, self.digests)
+        return tuple(dict.fromkeys(self.digests[s.path][:12] for group in groups for s in group))
 
     def fingerprint(self) -> str:
         """Changes when what training sees changes, but not when the folder moves."""
         digest = hashlib.sha256(repr(self.labels).encode())
         for split in ("train", "val"):
             for sample in self.splits.get(split, ()):
-                digest.update(
-                    repr((split, sample.path.name)).encode()
-                    + sample.boxes_xyxy.tobytes()
-                    + sample.labels.tobytes()
-                )
+                digest.update(repr((split, sample.path.name, self.digests[sample.path])).encode())
+                for array in (sample.boxes_xyxy, sample.labels, sample.crowd, sample.difficult):
+                    digest.update(array.tobytes())
         return digest.hexdigest()
 
 
 def load_dataset(data: Path) -> Dataset:
     annotations = read_annotations(data)
     problems = annotations.problems
-    labels = _number(annotations.class_ids)
     images = settle_names(annotations.images, problems)
+    labels = number_classes(join_spellings(annotations.class_ids, images, data, problems))
 
+    photos = _open_photos(images, problems)
+    digests = {image.path: photo.digest for image, photo in photos}
+    as_stored = labelled_as_stored(photos)
+    indices = {label.name: index for index, label in enumerate(labels)}
     splits: Splits = defaultdict(list)
-    digests = {}
-    check = partial(_check, indices={label.name: index for index, label in enumerate(labels)})
-    with (
-        ThreadPoolExecutor(usable_cores()) as pool,
-        tqdm(desc="Checking photos", total=len(images), disable=None, leave=False) as bar,
-    ):
-        for start in range(0, len(images), _CHECKED_AT_ONCE):
-            chunk = images[start : start + _CHECKED_AT_ONCE]
-            for image, (sample, digest, found) in zip(chunk, pool.map(check, chunk), strict=True):
-                bar.update()
-                problems += found
-                if sample:
-                    splits[str(image.split)].append(sample)
-                    digests[sample.path] = digest
+    for image, photo in photos:
+        if sample := to_sample(image, photo, as_stored, indices, problems):
+            splits[str(image.split)].append(sample)
 
     splits = separate(splits, digests, problems)
     if not any(len(sample.labels) for samples in splits.values() for sample in samples):
-        listed = "".join(f"\n  {file}: {message}" for file, message in problems[:10])
-        raise UserError(f"{data} has no usable boxes.{listed}")
+        raise UserError(f"{data} has no usable boxes.{first_problems(problems)}")
     if "train" in splits and "val" in splits and not has_objects(splits["val"]):
         problems.append(Problem(data, "the val split has no boxes to score, so it is not used"))
         del splits["val"]
@@ -94,27 +87,39 @@ def load_dataset(data: Path) -> Dataset:
         ]
     ordered = {split: splits[split] for split in ("train", "val", "test") if splits.get(split)}
     return Dataset(
-        annotations.format, labels, ordered, val_is_made, list(dict.fromkeys(problems)), digests
+        format=annotations.format,
+        labels=labels,
+        splits=ordered,
+        val_is_made=val_is_made,
+        problems=list(dict.fromkeys(problems)),
+        digests=digests,
+        label_files={str(image.split): image.label_file for image in images},
     )
 
 
-def _check(
-    image: LabelledImage, indices: dict[str, int]
-) -> tuple[Sample | None, str, list[Problem]]:
+def _open_photos(
+    images: list[LabelledImage], problems: list[Problem]
+) -> list[tuple[LabelledImage, PhotoFacts]]:
+    """Those that decode."""
+    photos = []
+    with (
+        ThreadPoolExecutor(usable_cores()) as pool,
+        tqdm(desc="Checking photos", total=len(images), disable=None, leave=False) as bar,
+    ):
+        for start in range(0, len(images), _CHECKED_AT_ONCE):
+            chunk = images[start : start + _CHECKED_AT_ONCE]
+            for image, opened in zip(chunk, pool.map(_open_photo, chunk), strict=True):
+                bar.update()
+                if isinstance(opened, Problem):
+                    problems.append(opened)
+                else:
+                    photos.append((image, opened))
+    return photos
+
+
+def _open_photo(image: LabelledImage) -> PhotoFacts | Problem:
     try:
         photo = decode(image.path, lambda _: (8, 8))
     except ImageError as error:
-        return None, "", [Problem(image.path, f"skipped: {error.message}")]
-    problems: list[Problem] = []
-    return to_sample(image, photo, indices, problems), sha256_of(image.path), problems
-
-
-def _number(class_ids: dict[str, object]) -> tuple[Label, ...]:
-    """The training split's own ids where they are unique integers, else each class's index."""
-    given = [id_ for id_ in class_ids.values() if id_ is not None]
-    ids = [id_ for id_ in given if type(id_) is int]
-    if len(set(ids)) != len(given):
-        ids = []
-    while len(ids) < len(class_ids):
-        ids.append(max(ids, default=-1) + 1)
-    return tuple(Label(id=id_, name=name) for id_, name in zip(ids, class_ids, strict=True))
+        return Problem(image.path, f"skipped: {error.message}")
+    return PhotoFacts(photo.size_wh, photo.orientation, sha256_of(image.path))

@@ -12,14 +12,14 @@ from pathlib import Path
 from model.errors import UserError
 from model.images import SUFFIXES
 from model.storage import walk
-from model.weights.source import RUN_FILE, RUN_PHOTOS
+from model.training.run_files import CALIBRATION_FILE, RUN_FILE
 
 Key = tuple[str, ...]
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "minival"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "minival", "eval", "evaluation"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
     "trainval": "trainval",
 }
 
@@ -65,7 +65,7 @@ class Files:
         runs = {
             path.parent
             for path in paths
-            if path.name == RUN_FILE and path.with_name(RUN_PHOTOS).exists()
+            if path.name == RUN_FILE and path.with_name(CALIBRATION_FILE).exists()
         }
         for path in paths:
             if path.parent in runs:
@@ -73,13 +73,14 @@ class Files:
             suffix = path.suffix.lower()
             self._by_suffix["image" if suffix in SUFFIXES else suffix].append(path)
         self.images = self._by_suffix["image"]
+        self._splits = _folder_splits(root, {path.parent for path in paths})
 
     def ending(self, *suffixes: str) -> list[Path]:
         return [path for suffix in suffixes for path in self._by_suffix[suffix]]
 
     def split_of(self, path: Path) -> str | None:
         """The split that the folders above a file name."""
-        return split_named(path.parts[len(self.root.parts) : -1])
+        return self._splits.get(path.parent)
 
     def find_image(
         self, written: str, near: Path, split: str | None, *, stem: bool = False
@@ -95,10 +96,12 @@ class Files:
         if start is None or (0 < start == len(key) - 1 and key[-2] in self._image_folders):
             return None
         namesakes = index[key[start:]]
+        # So is a namesake in another split's folder, unless the written path leads right there.
+        leads_to_split = start == 0 and split_named(key[:-1])
+        within_split = split and split in self.image_splits and not leads_to_split
         for folder in (*near.parents, self.root):
             found = _below(namesakes, folder)
-            # So is a namesake in another split's folder.
-            if split and split in self._image_splits:
+            if within_split:
                 found = [path for path in found if self.split_of(path) in (split, None)]
             if found:
                 return self._likeliest(found, written, split)
@@ -130,7 +133,7 @@ class Files:
         }
 
     @cached_property
-    def _image_splits(self) -> set[str | None]:
+    def image_splits(self) -> set[str | None]:
         return set(map(self.split_of, self.images))
 
     @cached_property
@@ -149,6 +152,27 @@ class Files:
             for start in range(depth, len(key)):
                 index[key[start:]].append(path)
         return index
+
+
+def _folder_splits(root: Path, folders: set[Path]) -> dict[Path, str | None]:
+    """The last name of a split counts, but one with other splits beside it counts first.
+
+    So `val/train/`, beside `val/bus/`, holds the validation photos of trains.
+    """
+    inside = {folder: folder.parts[len(root.parts) :] for folder in folders}
+    steps = {parts[:end] for parts in inside.values() for end in range(1, len(parts) + 1)}
+    named = {step: split for step in steps if (split := split_named(step[-1:]))}
+    beside = defaultdict(set)
+    for step, split in named.items():
+        beside[step[:-1]].add(split)
+
+    def split_of(parts: Key) -> str | None:
+        for end in range(len(parts), 0, -1):
+            if parts[:end] in named and len(beside[parts[: end - 1]]) > 1:
+                return named[parts[:end]]
+        return split_named(parts)
+
+    return {folder: split_of(parts) for folder, parts in inside.items()}
 
 
 def _below(paths: list[Path], folder: Path) -> list[Path]:

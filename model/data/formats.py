@@ -1,11 +1,10 @@
 """Detects a folder's format and reads its labels. No photo is opened."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-from model.data.coco import read_coco
+from model.data.coco import photos_folder, read_coco
 from model.data.files import Files
-from model.data.records import Annotations
+from model.data.records import Annotations, first_problems
 from model.data.voc import read_voc
 from model.data.yolo import read_yolo
 from model.data.yolo_layout import described_folder
@@ -25,18 +24,15 @@ def read_annotations(data: Path) -> Annotations:
         )
     try:
         files = Files(_root(data))
-        attempts = list(_attempts(data, files))
+        attempts = _attempts(data, files)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
     result = max(attempts, key=lambda attempt: (_labelled(attempt), len(attempt.images)))
     if not result.images:
-        problems = [
-            f"\n  {file}: {message}" for attempt in attempts for file, message in attempt.problems
-        ]
+        listed = first_problems([problem for attempt in attempts for problem in attempt.problems])
         raise UserError(
-            "Found no COCO, YOLO or Pascal VOC labels with their images in "
-            f"{data}.{''.join(problems[:10])}"
+            f"Found no COCO, YOLO or Pascal VOC labels with their images in {data}.{listed}"
         )
     for failure in files.unreadable:
         result.report(Path(failure.filename), f"skipped: {failure.strerror}")
@@ -51,30 +47,35 @@ def _root(data: Path) -> Path:
         return data
     if data.suffix.lower() in _YAML:
         return described_folder(data)
-    return data.parents[1] if data.parent.name.lower() == "annotations" else data.parent
+    return photos_folder(data)
 
 
-def _attempts(data: Path, files: Files) -> Iterator[Annotations]:
+def _attempts(data: Path, files: Files) -> list[Annotations]:
     """Each format's reading, until one labels most of the images: stray files are common."""
+    attempts: list[Annotations] = []
 
     def ending(*suffixes: str) -> list[Path]:
-        return (
-            files.ending(*suffixes) if data.is_dir() else [data] * (data.suffix.lower() in suffixes)
-        )
+        if data.is_dir():
+            return files.ending(*suffixes)
+        return [data] if data.suffix.lower() in suffixes else []
+
+    def could_win(label_files: int) -> bool:
+        """One that cannot is not tried, so that its stray files cannot fail the data set."""
+        best = max(map(_labelled, attempts), default=0)
+        return not best or (best < label_files and 2 * best <= len(files.images))
 
     if candidates := ending(".json"):
-        read_coco(files, candidates, result := Annotations("COCO"))
-        yield result
-        if 2 * _labelled(result) > len(files.images):
-            return
-    if ending(".xml"):
-        read_voc(files, result := Annotations("VOC"))
-        yield result
-        if 2 * _labelled(result) > len(files.images):
-            return
+        attempts.append(Annotations("COCO"))
+        read_coco(files, candidates, attempts[-1])
+    if (candidates := ending(".xml")) and could_win(len(candidates)):
+        attempts.append(Annotations("VOC"))
+        read_voc(files, attempts[-1])
     if data.is_dir() or ending(*_YAML):
-        read_yolo(files, ending(*_YAML), result := Annotations("YOLO"))
-        yield result
+        texts = sum(files.has_image_named(path.stem) for path in files.ending(".txt"))
+        if could_win(texts):
+            attempts.append(Annotations("YOLO"))
+            read_yolo(files, ending(*_YAML), attempts[-1])
+    return attempts
 
 
 def _labelled(annotations: Annotations) -> int:

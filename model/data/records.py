@@ -1,5 +1,6 @@
 """What every format's reader produces: the label files' contents, before any photo is opened."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -8,10 +9,26 @@ from model.canvas import SizeWH
 
 XYXY = tuple[float, float, float, float]
 
+# Boxes may overhang the image a little. Well past that, the numbers are pixels.
+LARGEST_FRACTION = 1.5
+
+
+def printable(text: str) -> str:
+    """A class or file name must not be able to steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
 
 class Problem(NamedTuple):
     file: Path
     message: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.file}: {self.message}")
+
+
+def first_problems(problems: Sequence[Problem]) -> str:
+    """Lines to end a refusal with."""
+    return "".join(f"\n  {problem}" for problem in problems[:10])
 
 
 class LabelledBox(NamedTuple):
@@ -29,6 +46,7 @@ class LabelledImage:
     boxes: list[LabelledBox]
     in_pixels: bool = True  # else the boxes are fractions of the image
     declared_wh: SizeWH | None = None
+    has_unread_boxes: bool = False
 
 
 @dataclass

@@ -3,8 +3,8 @@
 import hashlib
 import os
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from model.data.records import LabelledImage, Problem
@@ -19,14 +19,21 @@ _ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9A-Za-z]+$")
 
 def settle_names(images: list[LabelledImage], problems: list[Problem]) -> list[LabelledImage]:
     """Leaves only train, val and test. `trainval` stands in for an absent `train`."""
-    has_train = any(image.split == "train" for image in images)
+    named = {image.split for image in images}
+    # With no val or test beside it, `train` may be a class, as in `bus/`, `car/` and `train/`.
+    is_split = bool(named & {"val", "test"})
     placed = {image.path for image in images if image.split in ("train", "val", "test")}
+    if "train" in named and not is_split:
+        unnamed = (image for image in images if not image.split and image.path not in placed)
+        if first := next(unnamed, None):
+            message = "with no val or test split, this and all other labels count as train"
+            problems.append(Problem(first.label_file, message))
     settled = []
     for image in images:
         if image.split in ("trainval", None):
             if image.path in placed:
                 continue
-            if has_train:
+            if "train" in named and (is_split or image.split == "trainval"):
                 problems.append(
                     Problem(image.path, "not used: it is in none of train, val and test")
                 )
@@ -64,6 +71,7 @@ def separate(splits: Splits, digests: Mapping[Path, str], problems: list[Problem
     homes: dict[str, tuple[str, Path]] = {}
     sources: dict[str, tuple[str, Path]] = {}
     separated: Splits = defaultdict(list)
+    copied = _roboflow_sources([sample for samples in splits.values() for sample in samples])
     for split in ("test", "train", "val"):
         for sample in splits.get(split, ()):
             home, twin = homes.setdefault(digests[sample.path], (split, sample.path))
@@ -75,7 +83,7 @@ def separate(splits: Splits, digests: Mapping[Path, str], problems: list[Problem
                     )
                 )
                 continue
-            if source := _roboflow_source(sample.path):
+            if source := copied.get(sample.path):
                 home, twin = sources.setdefault(source, (split, sample.path))
                 if home != split:
                     problems.append(
@@ -91,25 +99,36 @@ def hold_out(
     samples: list[Sample], digests: Mapping[Path, str]
 ) -> tuple[list[Sample], list[Sample]]:
     """Train and val, the same wherever the folder lies. Copies of one photo stay together."""
-    groups = defaultdict(list)
-    for sample in samples:
-        groups[_roboflow_source(sample.path) or digests[sample.path]].append(sample)
-    # Photos with objects come first, so that there is something to validate on.
-    order = sorted(
-        groups,
-        key=lambda key: (
-            not any(len(s.labels) for s in groups[key]),
-            hashlib.sha256(key.encode(errors="replace")).digest(),
-        ),
-    )
-    positives = sum(any(len(sample.labels) for sample in group) for group in groups.values())
+    order = held_out_first(samples, digests)
+    positives = sum(map(_has_boxes, order))
     share = min(VALIDATION_SHARE, MAX_VALIDATION_PHOTOS / len(samples))
     chosen = order[: min(max(1, round(share * positives)), positives - 1)] if positives else []
     chosen += order[positives:][: round(share * (len(order) - positives))]
-    held = {sample.path for key in chosen for sample in groups[key]}
+    held = {sample.path for group in chosen for sample in group}
     return [s for s in samples if s.path not in held], [s for s in samples if s.path in held]
 
 
-def _roboflow_source(path: Path) -> str | None:
-    match = _ROBOFLOW_COPY.match(path.stem)
-    return match[1] if match else None
+def held_out_first(samples: Sequence[Sample], digests: Mapping[Path, str]) -> list[list[Sample]]:
+    """Each photo with its copies, in the order in which they are held out."""
+    copied = _roboflow_sources(samples)
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[copied.get(sample.path) or digests[sample.path]].append(sample)
+
+    def place(key: str) -> tuple[bool, bytes]:
+        # Photos with objects come first, so that there is something to validate on.
+        return not _has_boxes(groups[key]), hashlib.sha256(key.encode(errors="replace")).digest()
+
+    return [groups[key] for key in sorted(groups, key=place)]
+
+
+def _has_boxes(samples: Sequence[Sample]) -> bool:
+    return any(len(sample.labels) for sample in samples)
+
+
+def _roboflow_sources(samples: Sequence[Sample]) -> dict[Path, str]:
+    """The name of the photo that each of Roboflow's copies was made from."""
+    sources = {s.path: match[1] for s in samples if (match := _ROBOFLOW_COPY.match(s.path.stem))}
+    counts = Counter(sources.values())
+    # A name that most photos share is an uploader's, such as `image.jpg`, and not one photo's.
+    return {path: name for path, name in sources.items() if 2 * counts[name] <= len(samples)}

@@ -17,7 +17,7 @@ from model.data.records import Annotations, LabelledBox, LabelledImage
 
 
 def read_voc(files: Files, result: Annotations) -> None:
-    lists = _read_image_sets(files, result)
+    lists = _read_image_sets(files)
     for path in files.ending(".xml"):
         try:
             root = ElementTree.parse(path).getroot()
@@ -41,7 +41,7 @@ def read_voc(files: Files, result: Annotations) -> None:
 Lists = dict[Path, dict[Key, dict[str | None, Path]]]
 
 
-def _read_image_sets(files: Files, result: Annotations) -> Lists:
+def _read_image_sets(files: Files) -> Lists:
     lists: Lists = defaultdict(lambda: defaultdict(dict))
     for path in files.ending(".txt"):
         # Lists such as `dog_train.txt` are for classification, and `train_val.txt` is about trains.
@@ -63,7 +63,8 @@ def _read_file(
             raise LookupError("it is in none of the lists in ImageSets/Main")
     image = _find_photo(path, root.findtext("filename", "").strip(), files)
     boxes = []
-    for number, element in enumerate(root.findall("object"), 1):
+    elements = root.findall("object")
+    for number, element in enumerate(elements, 1):
         try:
             boxes.append(_read_box(element))
         except ValueError as error:
@@ -71,8 +72,12 @@ def _read_file(
     width, height = (
         int(float(root.findtext(f"size/{side}", "").strip() or 0)) for side in ("width", "height")
     )
+    unread = len(boxes) < len(elements)
     result.images += [
-        LabelledImage(image, path, split, boxes, declared_wh=(width, height)) for split in splits
+        LabelledImage(
+            image, path, split, boxes, declared_wh=(width, height), has_unread_boxes=unread
+        )
+        for split in splits
     ]
 
 

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from model.data.files import Files, read_lines
-from model.data.records import Annotations, LabelledBox, LabelledImage
+from model.data.files import Files, path_key, read_lines
+from model.data.records import LARGEST_FRACTION, Annotations, LabelledBox, LabelledImage
 from model.data.yolo_layout import Layout, Names, read_layout
 from model.errors import UserError
-
-# Boxes may overhang the image a little. Well past that, the numbers are pixels.
-_LARGEST_FRACTION = 1.5
 
 
 def read_yolo(files: Files, yaml_files: Sequence[Path], result: Annotations) -> None:
@@ -19,6 +16,7 @@ def read_yolo(files: Files, yaml_files: Sequence[Path], result: Annotations) -> 
     label_files = _pair_up(files, layout, result)
     if not label_files:
         return
+    doubts = _doubtful_negatives(files, layout, label_files)
     for image in files.images:
         splits: Sequence[str | None] = (
             layout.splits.get(image, ()) if layout.splits else [files.split_of(image)]
@@ -27,15 +25,20 @@ def read_yolo(files: Files, yaml_files: Sequence[Path], result: Annotations) -> 
         if not splits:
             result.report(image, "skipped: it is in none of the listed splits")
             continue
+        if image in doubts:
+            result.report(image, f"skipped: {doubts[image]}")
+            continue
         if not label_file:
             result.report(image, "no label file: taken to show no objects")
         try:
-            boxes = _read_file(label_file, layout, result) if label_file else []
+            boxes, unread = _read_file(label_file, layout, result) if label_file else ([], False)
         except (ValueError, OSError, UserError) as error:
             result.report(label_file or image, f"skipped with its image: {error}")
             continue
         result.images += [
-            LabelledImage(image, label_file or image, split, boxes, in_pixels=False)
+            LabelledImage(
+                image, label_file or image, split, boxes, in_pixels=False, has_unread_boxes=unread
+            )
             for split in splits
         ]
 
@@ -69,7 +72,32 @@ def _pair_up(files: Files, layout: Layout, result: Annotations) -> dict[Path, Pa
     return pairs
 
 
-def _read_file(path: Path, layout: Layout, result: Annotations) -> list[LabelledBox]:
+def _doubtful_negatives(files: Files, layout: Layout, pairs: dict[Path, Path]) -> dict[Path, str]:
+    """The images with no label file that may show objects all the same, and why."""
+    paired = set(pairs.values())
+    texts = [path for path in files.ending(".txt") if path not in layout.own_files]
+    any_named = {path_key(path.stem): path for path in texts}
+    unpaired = {path_key(path.stem): path for path in texts if path not in paired}
+    beside = {(image.parent, path_key(image.stem)): path for image, path in pairs.items()}
+    labelled_folders = {image.parent for image in pairs}
+
+    doubts = {}
+    for image in files.images:
+        if image in pairs:
+            continue
+        stem = path_key(image.stem)
+        # Among labelled photos, a name may well repeat one in another folder, as frames' names do.
+        apart = image.parent not in labelled_folders
+        namesakes = any_named if apart else unpaired
+        if namesake := beside.get((image.parent, stem)) or namesakes.get(stem):
+            doubts[image] = f"it is unclear whether {namesake} holds its labels"
+        elif apart and image not in layout.splits:
+            doubts[image] = "no photo in its folder has a label file. Add an empty one to use it"
+    return doubts
+
+
+def _read_file(path: Path, layout: Layout, result: Annotations) -> tuple[list[LabelledBox], bool]:
+    """The boxes, and whether any line could not be read."""
     names = layout.names_for(path)
     boxes = []
     lines = read_lines(path)
@@ -79,9 +107,7 @@ def _read_file(path: Path, layout: Layout, result: Annotations) -> list[Labelled
                 boxes.append(_read_box(line, names, layout.keypoints))
         except ValueError as error:
             result.report(path, f"line {number} skipped: {error}")
-    if any(lines) and not boxes:
-        raise ValueError("none of its lines could be read")
-    return boxes
+    return boxes, len(boxes) < sum(map(bool, lines))
 
 
 def _read_box(line: str, names: Names | None, keypoints: bool) -> LabelledBox:
@@ -90,12 +116,12 @@ def _read_box(line: str, names: Names | None, keypoints: bool) -> LabelledBox:
         raise ValueError(f"class {class_id:g} is not among the names")
     # A fifth value is a confidence or a track id.
     if len(values) in (4, 5) or (keypoints and len(values) > 4):
-        x, y, width, height = values[:4]
-        xyxy = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        cx, cy, width, height = values[:4]
+        xyxy = (cx - width / 2, cy - height / 2, cx + width / 2, cy + height / 2)
     elif len(values) >= 6 and len(values) % 2 == 0:
         xyxy = (min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2]))
     else:
         raise ValueError(f"{len(values)} coordinates make neither a box nor a polygon")
-    if max(xyxy) > _LARGEST_FRACTION:
+    if max(xyxy) > LARGEST_FRACTION:
         raise ValueError("coordinates must be fractions of the image, not pixels")
     return LabelledBox(names[int(class_id)] if names else str(int(class_id)), xyxy)

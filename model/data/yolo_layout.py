@@ -38,11 +38,13 @@ def read_layout(files: Files, yaml_files: Sequence[Path], result: Annotations) -
         *files.ending(".names", ".labels"),
         *(p for p in texts if p.name.lower() in ("classes.txt", "labels.txt")),
     ]
-    list_files = [
-        p
-        for p in texts
-        if p.stem.isalpha() and split_named([p.stem]) and "ImageSets" not in p.parts
-    ]
+    list_files = {
+        path: split
+        for path in texts
+        if path.stem.isalpha()
+        and "ImageSets" not in path.parts
+        and (split := split_named([path.stem]))
+    }
     layout.own_files = {
         *name_files,
         *list_files,
@@ -59,10 +61,8 @@ def read_layout(files: Files, yaml_files: Sequence[Path], result: Annotations) -
             if b"names" in path.read_bytes():
                 raise
     if len(configs) > 1:
-        raise UserError(
-            f"Several files describe this data set: {', '.join(map(str, configs))}. Give one "
-            "of them as the data."
-        )
+        listed = ", ".join(map(str, configs))
+        raise UserError(f"Several files describe this data set: {listed}. Give one as the data.")
     for path, config in configs.items():
         layout.names[files.root] = _read_names(path, config["names"])
         layout.keypoints = "kpt_shape" in config
@@ -76,17 +76,15 @@ def read_layout(files: Files, yaml_files: Sequence[Path], result: Annotations) -
                 index: clean_name(name) for index, name in enumerate(read_lines(path)) if name
             }
     if not layout.splits:
-        for path in list_files:
-            _add_list(layout, files, path, split_named([path.stem]) or "train", result)
+        for path, split in list_files.items():
+            _add_list(layout, files, path, split, result)
     return layout
 
 
 def _read_names(config: Path, names: object) -> Names:
-    entries = (
-        names
-        if isinstance(names, dict)
-        else dict(enumerate(names if isinstance(names, list) else ()))
-    )
+    if isinstance(names, list):
+        names = dict(enumerate(names))
+    entries = names if isinstance(names, dict) else {}
     if not entries or not all(
         str(id_).isdecimal() and isinstance(name, str) and name.strip()
         for id_, name in entries.items()

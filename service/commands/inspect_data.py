@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from service.commands.tables import echo_table, printable
+from service.commands.tables import echo_table
 
 if TYPE_CHECKING:
     from model.data.dataset import Dataset
@@ -25,11 +25,8 @@ def inspect_command(data: Path, as_json: bool) -> None:
 
     dataset = load_dataset(data)
     # Not in the working directory: that may be the data folder, where it would become a photo.
-    sheet = (
-        platformdirs.user_cache_path("detr-service")
-        / "sheets"
-        / f"{dataset.fingerprint()[:12]}.jpg"
-    )
+    cache = platformdirs.user_cache_path("detr-service")
+    sheet = cache / "sheets" / f"{dataset.fingerprint()[:12]}.jpg"
     draw_sheet(
         sheet,
         [(sample.path, sample) for sample in dataset.samples if len(sample.labels)],
@@ -51,13 +48,11 @@ def inspect_command(data: Path, as_json: bool) -> None:
             for label in dataset.labels
         ],
     )
-    click.echo(
-        f"Not scored: {summary['crowd_boxes']} crowd and {summary['difficult_boxes']} "
-        "difficult boxes."
-    )
+    crowd, difficult = summary["crowd_boxes"], summary["difficult_boxes"]
+    click.echo(f"Not scored: {crowd} crowd and {difficult} difficult boxes.")
     click.echo(f"Problems: {len(dataset.problems)}")
-    for file, message in dataset.problems:
-        click.echo(printable(f"  {file}: {message}"))
+    for problem in dataset.problems:
+        click.echo(f"  {problem}")
     click.echo(f"Sample labels: {sheet}")
 
 

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-
-def printable(text: str) -> str:
-    """A class or file name must not be able to steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+from model.data.records import printable
 
 
 def echo_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -329,7 +329,7 @@ def test_bad_yolo_lines_are_named(tmp_path):
         "line 3 skipped: class 5",
         "not pixels",
         "neither a box",
-        "1.txt: skipped with its image",
+        "1.png: skipped: none of its boxes is usable",
         "no label file",
     ):
         assert fault in messages(data)
@@ -378,6 +378,140 @@ def test_an_unusable_folder_says_why(tmp_path):
     write(tmp_path / "labels.json", coco_document([0]))
     with pytest.raises(UserError, match=r"(?s)Found no COCO.*0\.png skipped: the image is missing"):
         load_dataset(tmp_path)
+
+
+def write_yolo(folder, seeds):
+    write_images(folder, seeds)
+    for seed in seeds:
+        write(folder / f"{seed}.txt", yolo_text(seed))
+
+
+def names(data):
+    return sorted(sample.path.name for sample in data.samples)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "bad", "cause"),
+    [
+        ("json", [], "none of its boxes"),
+        ("json", [50, 50, -9, -9], "none of its boxes"),
+        ("json", [0.1, 0.2, 0.5, 0.5], "not fractions"),
+        ("xml", ("", 1, 9, 9), "none of its boxes"),
+        ("xml", (0.1, 0.2, 0.5, 0.5), "not fractions"),
+        ("txt", "0 .5 .5 0 .1", "none of its boxes"),
+    ],
+)
+def test_a_photo_with_no_usable_box_is_no_negative(tmp_path, suffix, bad, cause):
+    write_images(tmp_path, [0, 1])
+    if suffix == "json":
+        document = coco_document([0, 1])
+        document["annotations"][2:] = [{"image_id": 1, "category_id": 3, "bbox": bad}]
+        write(tmp_path / "labels.json", document)
+    elif suffix == "xml":
+        write(tmp_path / "0.xml", voc_text(scene(0)[1]))
+        write(tmp_path / "1.xml", voc_text([("red", bad)]))
+    else:
+        write(tmp_path / "0.txt", yolo_text(0))
+        write(tmp_path / "1.txt", bad)
+    data = load_dataset(tmp_path)
+    assert names(data) == ["0.png"]
+    assert cause in messages(data)
+
+
+def test_only_plainly_empty_yolo_photos_are_negatives(tmp_path):
+    write_yolo(tmp_path, [0, 1])
+    for seed, name in enumerate(("1.jpg", "preview/0.png", "runs/train/plot.png", "empty.png"), 2):
+        write(tmp_path / name, scene(seed)[0])
+    assert names(load_dataset(tmp_path)) == ["0.png", "empty.png"]
+
+
+def test_a_class_folder_called_train_is_no_split(tmp_path):
+    for seed, name in enumerate(("bus", "car", "train")):
+        write_yolo(tmp_path / "flat" / name, [seed])
+        write_yolo(tmp_path / "split/train" / name, [seed])
+        write_yolo(tmp_path / "split/val" / name, [3 + seed])
+    assert len(load_dataset(tmp_path / "flat").samples) == 3
+    assert list(contents(load_dataset(tmp_path / "split"))["val"]) == ["3", "4", "5"]
+
+
+def test_one_exif_reading_holds_for_the_whole_data_set(tmp_path):
+    # Both give the stored size, and only the second box shows that they mean the upright photo.
+    boxes = {"0": [("spot", (10, 20, 50, 40))], "1": [("spot", (80, 20, 120, 40))]}
+    for stem, labelled in boxes.items():
+        (tmp_path / f"{stem}.png").write_bytes(turned(scene(int(stem))[0], 6, "PNG"))
+        write(tmp_path / f"{stem}.xml", voc_text(labelled, (96, 128)))
+    read = contents(load_dataset(tmp_path))
+    assert read["train"] | read["val"] == boxes
+
+
+def test_an_exact_path_may_lead_into_another_splits_folder(tmp_path):
+    write_coco(tmp_path, train=[0], val=[1])
+    write_images(tmp_path / "train", [2])
+    write(tmp_path / "val.json", coco_document([2], prefix="train/"))
+    assert sorted(contents(load_dataset(tmp_path))["val"]) == ["1", "2"]
+
+
+def test_photos_uploaded_under_one_name_are_not_copies(tmp_path):
+    for seed in range(6):
+        write(tmp_path / f"image_jpg.rf.{seed}a.png", scene(seed)[0])
+        write(tmp_path / f"image_jpg.rf.{seed}a.txt", yolo_text(seed))
+    assert [len(samples) for samples in load_dataset(tmp_path).splits.values()] == [5, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "split"), [("traffic_light_test_project", "train"), ("instances_test2017", "test")]
+)
+def test_a_word_inside_a_sole_files_title_is_no_split(tmp_path, name, split):
+    write_images(tmp_path, [0])
+    write(tmp_path / f"{name}.json", coco_document([0]))
+    assert list(load_dataset(tmp_path).splits) == [split]
+
+
+def test_areas_are_scaled_with_the_boxes(tmp_path):
+    write_images(tmp_path, [0])
+    document = coco_document([0])
+    document["images"][0] |= {"width": 256, "height": 192}
+    document["annotations"][0]["area"] = 400
+    assert load_dataset(write(tmp_path / "labels.json", document)).samples[0].areas[0] == 100
+
+
+def test_a_coco_file_without_categories_is_named(tmp_path):
+    write(write_coco(tmp_path, train=[0]) / "val.json", {"images": [], "annotations": []})
+    assert "val.json: skipped: it has no `categories`" in messages(load_dataset(tmp_path))
+
+
+def test_a_json_file_may_point_beside_its_folder(tmp_path):
+    write_images(tmp_path / "images", [0])
+    path = write(tmp_path / "export/x.json", coco_document([0], prefix="../images/"))
+    assert names(load_dataset(path)) == ["0.png"]
+
+
+def test_the_fingerprint_covers_flags_and_photos(tmp_path):
+    seen = set()
+    for seed, extra in ((0, ""), (0, "<difficult>1</difficult>"), (1, "")):
+        write(tmp_path / "0.png", scene(seed)[0])
+        write(tmp_path / "0.xml", voc_text(scene(0)[1], extra=extra))
+        seen.add(load_dataset(tmp_path).fingerprint())
+    assert len(seen) == 3
+
+
+@pytest.mark.parametrize(
+    ("trained", "classes"), [(["cat"], ["cat"]), (["cat", "Cat"], ["Cat", "cat"])]
+)
+def test_splits_may_spell_a_class_differently(tmp_path, trained, classes):
+    for seed, (split, spelled) in enumerate({"train": trained, "val": ["Cat"]}.items()):
+        write_images(tmp_path / split, [seed])
+        write(tmp_path / f"{split}/{seed}.xml", voc_text([(n, (1, 1, 9, 9)) for n in spelled]))
+    data = load_dataset(tmp_path)
+    assert [label.name for label in data.labels] == classes
+    assert data.splits["val"][0].labels.tolist() == [0]
+
+
+def test_stray_yaml_files_do_not_fail_a_coco_set(tmp_path):
+    write_images(write_coco(tmp_path, photos=[0]) / "unlabelled", [1, 2])
+    for name in ("a.yaml", "b.yaml", "notes.txt"):
+        write(tmp_path / name, "names: [x]")
+    assert load_dataset(tmp_path).format == "COCO"
 
 
 def test_bccd(shared_data):

@@ -1,0 +1,12 @@
+"""The names in a run's folder. See docs/training.md."""
+
+RUN_FILE = "run.json"
+WEIGHTS_FILE = "best.safetensors"
+STATE_FILE = "state.safetensors"
+CALIBRATION_FILE = "calibration.json"
+METRICS_FILE = "metrics.csv"
+TENSORBOARD_FOLDER = "tensorboard"
+CURVES_FILE = "curves.png"
+PREDICTIONS_FILE = "predictions.jpg"
+PROBLEMS_FILE = "problems.txt"
+LOCK_FILE = ".lock"
