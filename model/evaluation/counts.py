@@ -38,7 +38,7 @@ class Counts(BaseModel):
 @dataclass(frozen=True)
 class Judgement:
     verdicts: NDArray[np.int64]  # per detection
-    objects: NDArray[np.int64]  # per detection: the object that it hit, or -1
+    hit_objects: NDArray[np.int64]  # per detection: the index of the object that it hit, or -1
 
 
 def judge(sample: Sample, ranked: Queries) -> Judgement:
@@ -52,10 +52,10 @@ def judge(sample: Sample, ranked: Queries) -> Judgement:
     verdicts = np.where(
         (inside & same_class & sample.ignored).any(axis=1), Verdict.IGNORED, Verdict.WRONG
     )
-    objects = _assign(overlap)
+    hit_objects = _assign(overlap)
     verdicts[(overlap >= MIN_IOU).any(axis=1) & (verdicts == Verdict.WRONG)] = Verdict.DUPLICATE
-    verdicts[objects >= 0] = Verdict.HIT
-    return Judgement(verdicts, objects)
+    verdicts[hit_objects >= 0] = Verdict.HIT
+    return Judgement(verdicts, hit_objects)
 
 
 def count_objects(samples: Sequence[Sample]) -> int:
@@ -77,8 +77,11 @@ def count_at(
     for sample, queries in zip(samples, found, strict=True):
         ranked, kept = queries.above(0), queries.above(threshold)
         all_scores.append(ranked.scores)
-        all_verdicts.append(judge(sample, ranked).verdicts)
-        judgement = judge(sample, kept)
+        whole = judge(sample, ranked)
+        all_verdicts.append(whole.verdicts)
+        # A verdict depends only on higher scores, so those of the kept detections stand.
+        count = len(kept.scores)
+        judgement = Judgement(whole.verdicts[:count], whole.hit_objects[:count])
         counted = judgement.verdicts[judgement.verdicts != Verdict.IGNORED]
         kept_verdicts.append(counted)
         count_errors.append(abs(len(counted) - count_objects([sample])))
@@ -119,7 +122,7 @@ def _add_confusions(
     confusion: NDArray[np.int64], sample: Sample, kept: Queries, judgement: Judgement
 ) -> None:
     """A detection that is no hit may still lie on a missed object of another class."""
-    objects = judgement.objects.copy()
+    objects = judgement.hit_objects.copy()
     counted = judgement.verdicts != Verdict.IGNORED
     missed = ~sample.ignored
     missed[objects[objects >= 0]] = False

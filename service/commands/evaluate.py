@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from model.data import DATA_HELP
 from service.commands.options import engine_options, threshold_option
 from service.commands.tables import echo_table
 from service.settings import EngineSettings
@@ -21,12 +22,7 @@ log = logging.getLogger(__name__)
 
 @click.command("eval")
 @engine_options
-@click.option(
-    "--data",
-    required=True,
-    type=click.Path(path_type=Path),
-    help="A folder in COCO, YOLO or Pascal VOC format.",
-)
+@click.option("--data", required=True, type=click.Path(path_type=Path), help=DATA_HELP)
 @click.option(
     "--split", metavar="S", help="train, val, test or all. Default: test, else val, else all."
 )
@@ -75,9 +71,9 @@ def _echo(report: "Report") -> None:
         [[name, percent(ap)] for name, ap in report.ap_per_class.items() if ap is not None],
     )
     click.echo(
-        f"Above {report.threshold:g}: precision {report.precision:.3f}, recall "
-        f"{report.recall:.3f}, "
-        f"F1 {report.f1:.3f} (the best is {report.best_f1:.3f}, at {report.best_threshold:g})\n"
+        f"Above {report.threshold:g}: "
+        f"precision {report.precision:.3f}, recall {report.recall:.3f}, F1 {report.f1:.3f} "
+        f"(the best is {report.best_f1:.3f}, at {report.best_threshold:g})\n"
         f"Count error {report.count_error:.2f} per image, duplicates {report.duplicate_rate:.1%}"
     )
     names = [*report.classes, "(nothing)"]
