@@ -7,6 +7,7 @@ from typing import Any, get_args
 import click
 
 from model.console import start_logging
+from model.data import DATA_HELP
 from model.defaults import MODEL, BackboneName, PositionName
 from model.training.options import Options
 
@@ -14,9 +15,7 @@ _COUNT = click.IntRange(min=1)
 
 
 @click.command("train")
-@click.option(
-    "--data", type=click.Path(path_type=Path), help="A folder in COCO, YOLO or Pascal VOC format."
-)
+@click.option("--data", type=click.Path(path_type=Path), help=DATA_HELP)
 @click.option(
     "--output",
     required=True,

@@ -35,7 +35,8 @@ def plan_epoch(samples: Sequence[Sample], recipe: Recipe, epoch: int) -> list[li
     rng = random.Random(f"{recipe.seed} {epoch}")
     size = recipe.batch_size
     batches = []
-    for own_wh, indices in group_by_canvas(samples, make_canvases(recipe.image_size)).items():
+    groups = group_by_canvas(samples, make_canvases(recipe.image_size))
+    for own_wh, indices in _without_rare_shapes(groups, size).items():
         rng.shuffle(indices)
         indices += rng.choices(indices, k=-len(indices) % size)
         for start in range(0, len(indices), size):
@@ -48,6 +49,20 @@ def plan_epoch(samples: Sequence[Sample], recipe: Recipe, epoch: int) -> list[li
             )
     rng.shuffle(batches)
     return batches
+
+
+def _without_rare_shapes(
+    groups: dict[SizeWH, list[int]], batch_size: int
+) -> dict[SizeWH, list[int]]:
+    """Photos too few for half a batch join the nearest shape, or filling up would repeat them."""
+    groups = dict(groups)
+    while len(groups) > 1:
+        rarest_wh = min(groups, key=lambda canvas_wh: len(groups[canvas_wh]))
+        if 2 * len(groups[rarest_wh]) >= batch_size:
+            break
+        indices = groups.pop(rarest_wh)
+        groups[nearest_canvas(list(groups), rarest_wh)] += indices
+    return groups
 
 
 def _vary(own_wh: SizeWH, recipe: Recipe, rng: random.Random) -> SizeWH:

@@ -3,7 +3,7 @@
 import os
 import random
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -12,13 +12,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision.ops import box_convert
 
+from model.data.records import Problem
 from model.data.samples import Sample
+from model.errors import UserError
 from model.geometry import areas
-from model.images import decode
-from model.machine import usable_cores
+from model.images import ImageError, decode
 from model.matcher import Target
 from model.training.batches import Draw
-from model.training.ranks import Ranks
+from model.training.ranks import Ranks, own_cores
 from model.training.recipe import Recipe
 
 Batch = tuple[Tensor, list[Target]]  # uint8 images (batch, height, width, 3), and their targets
@@ -29,13 +30,27 @@ _COLOUR_JITTER = 0.15
 _MAX_LOADERS = 8
 
 
-class Examples(Dataset[tuple[Tensor, Target]]):
+class LostPhotoError(UserError):
+    """A photo that passed the data check can no longer be read."""
+
+
+class Examples(Dataset[Batch | Problem]):
     """Without a recipe, photos are only stretched to their canvas, as in serving."""
 
     def __init__(self, samples: Sequence[Sample], recipe: Recipe | None) -> None:
         self._samples, self._recipe = samples, recipe
 
-    def __getitem__(self, draw: Draw) -> tuple[Tensor, Target]:
+    def __getitem__(self, draws: Sequence[Draw]) -> Batch | Problem:
+        """A problem is returned, as torch would wrap a loader's exception in its traceback."""
+        examples = []
+        for draw in draws:
+            try:
+                examples.append(self.example(draw))
+            except ImageError as error:
+                return Problem(self._samples[draw.sample].path, error.message)
+        return torch.stack([image for image, _ in examples]), [target for _, target in examples]
+
+    def example(self, draw: Draw) -> tuple[Tensor, Target]:
         sample = self._samples[draw.sample]
         boxes_xyxy, keep = sample.boxes_xyxy, ~sample.crowd
         if self._recipe:
@@ -43,37 +58,35 @@ class Examples(Dataset[tuple[Tensor, Target]]):
             keep &= visible
         else:
             image = decode(sample.path, lambda _: draw.canvas_wh).image
-        boxes_cxcywh = box_convert(
-            torch.tensor(boxes_xyxy[keep], dtype=torch.float32), "xyxy", "cxcywh"
-        )
-        return torch.from_numpy(np.array(image)), Target(
-            torch.tensor(sample.labels[keep]), boxes_cxcywh
-        )
+        kept_xyxy = torch.tensor(boxes_xyxy[keep], dtype=torch.float32)
+        target = Target(torch.tensor(sample.labels[keep]), box_convert(kept_xyxy, "xyxy", "cxcywh"))
+        return torch.from_numpy(np.array(image)), target
 
 
 def load_batches(
-    examples: Examples, batches: Sequence[Sequence[Draw]], ranks: Ranks
-) -> Iterable[Batch]:
+    examples: Examples, batches: Iterable[Sequence[Draw]], ranks: Ranks
+) -> Iterator[Batch]:
     # On a CPU, loading is a hundredth of a step, and the cores are all in use.
-    workers = 0 if ranks.device.type == "cpu" else min(_MAX_LOADERS, usable_cores() // ranks.count)
-    return DataLoader(
+    workers = 0 if ranks.device.type == "cpu" else min(_MAX_LOADERS, own_cores())
+    loader = DataLoader(
         examples,
-        batch_sampler=batches,  # type: ignore[arg-type]
+        batch_size=None,
+        sampler=batches,
         num_workers=workers,
-        collate_fn=_collate,
         pin_memory=ranks.device.type == "cuda",
         worker_init_fn=_leave_process_group,
     )
+    for loaded in loader:
+        if isinstance(loaded, Problem):
+            raise LostPhotoError(f"Cannot read {loaded} Put the photo back, then add --resume.")
+        images_nhwc, targets = loaded
+        yield images_nhwc, targets
 
 
 def _leave_process_group(_: int) -> None:
     """A stop signal reaches the whole group, and the trainer needs loaders until it has saved."""
     if sys.platform != "win32":
         os.setpgrp()
-
-
-def _collate(examples: list[tuple[Tensor, Target]]) -> Batch:
-    return torch.stack([image for image, _ in examples]), [target for _, target in examples]
 
 
 def _augment(

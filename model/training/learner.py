@@ -30,13 +30,8 @@ class Learner:
         self._recipe, self._ranks = recipe, ranks
         self.network = network.to(ranks.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         backbone = network.backbone
-        for stage in (
-            backbone.conv1,
-            backbone.layer1,
-            backbone.layer2,
-            backbone.layer3,
-            backbone.layer4,
-        )[: 1 + recipe.frozen_stages]:
+        stages = (backbone.layer1, backbone.layer2, backbone.layer3, backbone.layer4)
+        for stage in (backbone.conv1, *stages[: recipe.frozen_stages]):
             stage.requires_grad_(False)
         for module in network.modules():
             if isinstance(module, nn.Dropout):
@@ -56,9 +51,8 @@ class Learner:
         groups = defaultdict(list)
         for name, weight in network.named_parameters():
             if weight.requires_grad:
-                groups[rates.get(name.partition(".")[0], recipe.learning_rate)].append(
-                    (name, weight)
-                )
+                rate = rates.get(name.partition(".")[0], recipe.learning_rate)
+                groups[rate].append((name, weight))
         self._optimiser = torch.optim.AdamW(
             [{"params": named, "peak_lr": rate} for rate, named in groups.items()],
             weight_decay=recipe.weight_decay,
@@ -86,29 +80,26 @@ class Learner:
         self._scaler.scale(losses.total()).backward()
         return losses, predictions.states, wanted_classes(predictions, targets, pairs)
 
-    def step(self, batch: Batch, step: int, progress: float) -> dict[str, float]:
+    def step(self, batch: Batch, step: int, share_done: float) -> dict[str, float]:
         torch.manual_seed(hash((self._recipe.seed, step, self._ranks.index)))  # for dropout
         losses, states, wanted = self.backward(batch)
         self._scaler.unscale_(self._optimiser)
         norm = nn.utils.clip_grad_norm_(self.network.parameters(), self._recipe.gradient_clip)
 
-        terms = (
-            torch.stack([losses.total(), *(term[-1] for term in losses)]).detach()
-            / self._ranks.count
-        )
+        last_layer = [term[-1] for term in losses]
+        terms = torch.stack([losses.total(), *last_layer]).detach() / self._ranks.count
         if self._ranks.count > 1:
             distributed.all_reduce(terms)
         # With fp16, an overflowing gradient is routine, and the scaler skips that step.
         if not (terms.isfinite().all() and (self._scaler.is_enabled() or norm.isfinite())):
             raise DivergedError(
-                f"Training diverged at step {step + 1}: the loss is no longer a number. What "
-                "was saved "
-                "before is intact. Start a new run with a larger --batch-size, or from other "
-                "weights."
+                f"Training diverged at step {step + 1}: the loss is no longer a number. "
+                "What was saved before is intact. "
+                "Start a new run with a larger --batch-size, or from other weights."
             )
 
         for group in self._optimiser.param_groups:
-            group["lr"] = group["peak_lr"] * self._recipe.rate_factor(progress)
+            group["lr"] = group["peak_lr"] * self._recipe.rate_factor(share_done)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._fitter.observe(step, states, wanted)
@@ -144,10 +135,8 @@ class Learner:
 
         self.network.load_state_dict(under("network/"))
         self.averaged.load_state_dict(under("averaged/"))
-        self._fitter.states, self._fitter.wanted = (
-            tensors["fitter/states"],
-            tensors["fitter/wanted"],
-        )
+        self._fitter.states = tensors["fitter/states"]
+        self._fitter.wanted = tensors["fitter/wanted"]
         for name, weight in self.network.named_parameters():
             # The fused optimiser needs each moment laid out in memory as its weight is.
             if saved := under(f"optimiser/{name}/"):

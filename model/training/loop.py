@@ -1,11 +1,12 @@
 """The training loop: steps, epochs, validation and saving, by epochs or by the clock."""
 
+import itertools
 import logging
 import random
 import signal
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
@@ -14,17 +15,18 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from model.data.dataset import Dataset
+from model.data.samples import Sample
 from model.defaults import THRESHOLD
 from model.drawing import draw_sheet
 from model.training import reports
-from model.training.batches import plan_epoch
-from model.training.examples import Batch, Examples, load_batches
+from model.training.batches import Draw, plan_epoch
+from model.training.examples import Examples, LostPhotoError, load_batches
 from model.training.learner import Learner
 from model.training.ranks import Ranks
-from model.training.run import STATE_FILE, Progress, Run
-from model.training.validation import Validation, validate
-from model.weights.checkpoint import read_tensors, save_checkpoint, write_tensors
-from model.weights.source import RUN_WEIGHTS
+from model.training.run import Progress, Run
+from model.training.run_files import PREDICTIONS_FILE, STATE_FILE, WEIGHTS_FILE
+from model.training.validation import validate
+from model.weights.checkpoint import read_metadata, save_checkpoint, write_tensors
 
 # Shares of the time that saving, and under --minutes validating, may take.
 _SAVING_SHARE = 0.02
@@ -34,6 +36,9 @@ _FORWARD_SHARE = 0.4  # of a training step, to foresee how long validating will 
 _WRAP_UP_SECONDS = 5
 _MOST_RESERVED = 0.15
 _ESTIMATE_AFTER_STEPS = 10
+_LONG_EPOCH = 0.25  # share of --minutes, beyond which validation does not wait for an epoch's end
+_PHOTOS_ON_STOPPING = 32  # few, as a stop must be quick
+_UNSCORED = -1.0  # below any AP
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +56,8 @@ class Loop:
     ) -> None:
         """`started` is the `time.monotonic()` from which this sitting counts against --minutes."""
         self._folder, self._run, self._recipe = folder, run, run.recipe
-        self._train, self._val = data.splits["train"], data.splits["val"]
-        if (most := run.recipe.validation_photos) and most < len(self._val):
-            self._val = random.Random(run.recipe.seed).sample(self._val, most)
+        self._train = data.splits["train"]
+        self._val = self._at_most(run.recipe.validation_photos, data.splits["val"])
         self._learner, self._progress, self._ranks = learner, progress, ranks
         self._steps_per_epoch = len(plan_epoch(self._train, run.recipe, 0))
         self._zero = started - progress.seconds
@@ -64,29 +68,48 @@ class Loop:
     def run(self) -> None:
         """Trains to the end, or to a stop signal, and saves either way."""
         progress = self._progress
+        try:
+            self._take_steps()
+        except LostPhotoError:
+            # Photos are read between steps, so the state is whole. But a run that is saved as
+            # finished would never get its last validation.
+            if not progress.finished:
+                self._save()
+            raise
+        finally:
+            if self._board:
+                self._board.close()
+        if not any("ap" in row for row in progress.history):
+            # A run that stops early still leaves a model. Any real validation replaces it.
+            self._validate(self._at_most(_PHOTOS_ON_STOPPING, self._val), scored=False)
+
+    def _take_steps(self) -> None:
+        progress = self._progress
         bar = tqdm(
             total=100,
             disable=None if self._ranks.leads else True,
             bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
         )
+        examples = Examples(self._train, self._recipe)
         with _stop_requests() as stop, logging_redirect_tqdm(), bar:
             last_step = time.monotonic()
-            for batch in self._batches():
+            for batch in load_batches(examples, self._draws(progress.step), self._ranks):
                 losses = self._learner.step(batch, progress.step, progress.done)
                 progress.step += 1
                 for name, value in (losses | {"steps": 1}).items():
                     progress.epoch_sums[name] = progress.epoch_sums.get(name, 0) + value
                 self._time_step(time.monotonic() - last_step)
 
+                epoch_ended = progress.step % self._steps_per_epoch == 0
                 # Rank 0's clock decides for all, or they would wait at different places.
                 votes = self._ranks.gather(
-                    (self._share_done(), self._validation_is_due(), stop.is_set())
+                    (self._share_done(), self._validation_is_due(epoch_ended), stop.is_set())
                 )
                 progress.done, validation_is_due, _ = votes[0]
                 stopping = any(stopped for *_, stopped in votes)
-                epoch_ended = progress.step % self._steps_per_epoch == 0
-                if epoch_ended or progress.finished:
-                    self._end_epoch(validation_is_due or progress.finished)
+                validating = validation_is_due or progress.finished
+                if epoch_ended or validating:
+                    self._add_row(validating)
                 if progress.finished or stopping or self._save_is_due(epoch_ended):
                     self._save()
                 bar.set_postfix(
@@ -98,17 +121,18 @@ class Loop:
                 if progress.finished or stopping:
                     break
                 last_step = time.monotonic()
-        if self._board:
-            self._board.close()
 
-    def _batches(self) -> Iterator[Batch]:
-        while True:
-            epoch, done = divmod(self._progress.step, self._steps_per_epoch)
-            plan = [
-                self._ranks.share(batch)
-                for batch in plan_epoch(self._train, self._recipe, epoch)[done:]
-            ]
-            yield from load_batches(Examples(self._train, self._recipe), plan, self._ranks)
+    def _draws(self, first_step: int) -> Iterator[Sequence[Draw]]:
+        """This rank's share of each batch. One stream, so that loaders outlive an epoch."""
+        first_epoch, steps_taken = divmod(first_step, self._steps_per_epoch)
+        plans = (plan_epoch(self._train, self._recipe, n) for n in itertools.count(first_epoch))
+        batches = itertools.islice(itertools.chain.from_iterable(plans), steps_taken, None)
+        return map(self._ranks.share, batches)
+
+    def _at_most(self, count: int | None, samples: list[Sample]) -> list[Sample]:
+        if count and count < len(samples):
+            return random.Random(self._recipe.seed).sample(samples, count)
+        return samples
 
     def _now(self) -> float:
         return time.monotonic() - self._zero
@@ -142,22 +166,27 @@ class Loop:
         done = self._progress.done
         return done + (1 - done) * self._step_cost() / left if left > self._step_cost() else 1.0
 
-    def _validation_is_due(self) -> bool:
+    def _validation_is_due(self, epoch_ended: bool) -> bool:
         if self._recipe.minutes is None:
-            return True
+            return epoch_ended
+        budget = 60 * self._recipe.minutes
+        waited = self._now() - self._progress.validated_at
+        epoch_seconds = self._steps_per_epoch * self._step_cost()
+        if not epoch_ended and min(epoch_seconds, waited) <= _LONG_EPOCH * budget:
+            return False
         wait = self._validation_cost() / _VALIDATION_SHARE
-        return (
-            self._now() - self._progress.validated_at > wait
-            and 60 * self._recipe.minutes - self._now() > wait / 2
-        )
+        return waited > wait and budget - self._now() > wait / 2
 
-    def _end_epoch(self, with_validation: bool) -> None:
+    def _add_row(self, with_validation: bool) -> None:
         progress = self._progress
-        steps = progress.epoch_sums.pop("steps")
         row = {"epoch": progress.step / self._steps_per_epoch, "step": progress.step}
-        row |= {name: total / steps for name, total in progress.epoch_sums.items()}
         if with_validation:
-            row |= self._validate()
+            started = self._now()
+            row |= self._validate(self._val, scored=True)
+            progress.validated_at = self._now()
+            progress.validation_seconds = progress.validated_at - started
+        steps = progress.epoch_sums.pop("steps")
+        row |= {name: total / steps for name, total in progress.epoch_sums.items()}
         row["minutes"] = self._now() / 60
         progress.epoch_sums = {}
         progress.history.append(row)
@@ -167,27 +196,21 @@ class Loop:
             reports.write_metrics(self._folder, progress.history)
             reports.log_row(self._board, row)
 
-    def _validate(self) -> dict[str, float]:
-        progress, started = self._progress, self._now()
-        result = validate(
-            self._learner.averaged, self._run.card, self._val, self._recipe.batch_size, self._ranks
-        )
-        if self._ranks.leads and result.metrics["ap"] >= best_ap(self._folder):
-            self._keep(result)
-        progress.validated_at = self._now()
-        progress.validation_seconds = progress.validated_at - started
+    def _validate(self, samples: list[Sample], *, scored: bool) -> dict[str, float]:
+        """Keeps the weights, unless better ones are kept already."""
+        card, recipe = self._run.card, self._recipe
+        result = validate(self._learner.averaged, card, samples, recipe.batch_size, self._ranks)
+        ap = result.metrics["ap"] if scored else _UNSCORED
+        if self._ranks.leads and ap >= best_ap(self._folder):
+            # The score lies with its weights, so that no kill can come between the two.
+            notes = {"validation_ap": repr(ap), "recipe": recipe.model_dump_json()}
+            save_checkpoint(result.checkpoint, self._folder / WEIGHTS_FILE, **notes)
+            shown = [
+                (sample.path, found.above(THRESHOLD))
+                for sample, found in zip(samples, result.found, strict=True)
+            ]
+            draw_sheet(self._folder / PREDICTIONS_FILE, shown, card.labels)
         return result.metrics
-
-    def _keep(self, best: Validation) -> None:
-        # The score lies with its weights, so that no kill can come between the two.
-        save_checkpoint(
-            best.checkpoint, self._folder / RUN_WEIGHTS, validation_ap=repr(best.metrics["ap"])
-        )
-        shown = [
-            (sample.path, found.above(THRESHOLD))
-            for sample, found in zip(self._val, best.found, strict=True)
-        ]
-        draw_sheet(self._folder / "predictions.jpg", shown, self._run.card.labels)
 
     def _save_is_due(self, epoch_ended: bool) -> bool:
         if self._save_due is None:
@@ -207,8 +230,8 @@ class Loop:
 
 
 def best_ap(folder: Path) -> float:
-    path = folder / RUN_WEIGHTS
-    return float(read_tensors(path)[1]["validation_ap"]) if path.exists() else -1.0
+    path = folder / WEIGHTS_FILE
+    return float(read_metadata(path)["validation_ap"]) if path.exists() else _UNSCORED
 
 
 @contextmanager

@@ -58,10 +58,15 @@ class Ranks:
         return values
 
 
+def own_cores() -> int:
+    """This rank's share of its machine."""
+    return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
 @contextmanager
 def join_ranks(device_name: str) -> Iterator[Ranks]:
     device = _device(device_name)
-    torch.set_num_threads(max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+    torch.set_num_threads(own_cores())
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(device)
         return

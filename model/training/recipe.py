@@ -6,6 +6,7 @@ import numpy as np
 
 from model.card import Record
 from model.data.samples import Sample
+from model.geometry import areas
 from model.machine import usable_cores
 from model.training.options import Options
 from model.training.ranks import Ranks
@@ -40,10 +41,10 @@ class Recipe(Record):
     validation_photos: int | None = None  # at most
     seed: int = 0
 
-    def rate_factor(self, progress: float) -> float:
+    def rate_factor(self, share_done: float) -> float:
         if self.step_decay:
-            return 0.1 if progress >= 1 - self.decay else 1.0
-        return max(0.02, min(1.0, progress / self.warm_up, (1 - progress) / self.decay))
+            return 0.1 if share_done >= 1 - self.decay else 1.0
+        return max(0.02, min(1.0, share_done / self.warm_up, (1 - share_done) / self.decay))
 
 
 _PAPER = {
@@ -65,22 +66,20 @@ def choose_recipe(options: Options, samples: list[Sample], ranks: Ranks) -> Reci
     epochs = options.epochs
     if not epochs and not options.minutes:
         # Small sets need many passes, and large ones few.
-        epochs = (
-            _PAPER_EPOCHS
-            if paper
-            else round(np.clip((200 if on_cpu else 800) / math.sqrt(len(samples)), 3, 100))
-        )
-    side = options.image_size or (
-        _SIDES[1] if paper else _choose_side(samples, options.minutes, ranks)
-    )
+        passes = (200 if on_cpu else 800) / math.sqrt(len(samples))
+        epochs = _PAPER_EPOCHS if paper else round(np.clip(passes, 3, 100))
+    side = options.image_size
+    if not side:
+        side = _SIDES[1] if paper else _choose_side(samples, options.minutes, ranks)
+    # So that validating once takes a small part of the time.
+    per_minute = 20 if on_cpu else 500
+    validation_photos = max(32, round(options.minutes * per_minute)) if options.minutes else None
     fields = {
         "minutes": options.minutes,
         "epochs": epochs,
         "image_size": side,
         "batch_size": options.batch_size or ranks.count * (2 if on_cpu else 4),
-        # So that validating once takes a small part of the time.
-        "validation_photos": options.minutes
-        and max(32, round(options.minutes * (20 if on_cpu else 500))),
+        "validation_photos": validation_photos,
         # On a CPU, the time saved buys more than training the second stage would.
         "frozen_stages": 2 if on_cpu else 1,
         "flips": options.flips is not False,
@@ -91,7 +90,7 @@ def choose_recipe(options: Options, samples: list[Sample], ranks: Ranks) -> Reci
 def _choose_side(samples: list[Sample], minutes: float | None, ranks: Ranks) -> int:
     """Large enough for the small objects, and on a CPU small enough to allow many steps."""
     boxes_xyxy = np.concatenate([sample.boxes_xyxy for sample in samples])
-    small_object = np.percentile(np.sqrt((boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]).prod(axis=1)), 10)
+    small_object = np.percentile(np.sqrt(areas(boxes_xyxy)), 10)
     native = np.median([math.sqrt(math.prod(sample.size_wh)) for sample in samples])
     side = max(_SMALL_OBJECT_PIXELS / small_object, native)
     if ranks.device.type == "cpu":
@@ -104,8 +103,6 @@ def choose_queries(samples: list[Sample], at_least: int) -> int:
     """Room to spare for the most crowded photos, a few outliers aside."""
     crowded = np.percentile([(~sample.crowd).sum() for sample in samples], 99.5, method="higher")
     needed = 1.25 * crowded
-    return (
-        at_least
-        if needed <= at_least
-        else max(at_least, min(_MAX_QUERIES, 50 * math.ceil(needed / 50)))
-    )
+    if needed <= at_least:
+        return at_least
+    return max(at_least, min(_MAX_QUERIES, 50 * math.ceil(needed / 50)))

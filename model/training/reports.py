@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from torch.utils.tensorboard import SummaryWriter
 
 from model.storage import staged
+from model.training.run_files import CURVES_FILE, METRICS_FILE, TENSORBOARD_FOLDER
 
 COLUMNS = ("epoch", "step", "minutes", "loss", "cross_entropy", "l1", "giou", "ap", "ap50", "f1")
 
@@ -15,7 +16,7 @@ Row = dict[str, float]
 
 
 def write_metrics(folder: Path, history: Sequence[Row]) -> None:
-    with staged(folder / "metrics.csv") as partial, partial.open("w", newline="") as file:
+    with staged(folder / METRICS_FILE) as partial, partial.open("w", newline="") as file:
         writer = csv.DictWriter(file, COLUMNS)
         writer.writeheader()
         writer.writerows(
@@ -29,7 +30,7 @@ def write_metrics(folder: Path, history: Sequence[Row]) -> None:
 
 def open_tensorboard(folder: Path, step: int) -> SummaryWriter:
     # A killed run may have logged steps that are about to be repeated.
-    return SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+    return SummaryWriter(str(folder / TENSORBOARD_FOLDER), purge_step=step + 1)
 
 
 def log_row(board: SummaryWriter, row: Row) -> None:
@@ -54,5 +55,5 @@ def plot_curves(folder: Path, history: Sequence[Row]) -> None:
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         axes.grid(alpha=0.3)
         axes.legend()
-    with staged(folder / "curves.png") as partial:
+    with staged(folder / CURVES_FILE) as partial:
         figure.savefig(partial, dpi=110)

@@ -13,10 +13,8 @@ from model.data.dataset import Dataset
 from model.errors import UserError
 from model.storage import PARTIAL_PREFIX
 from model.training.options import Options
-from model.training.run import STATE_FILE, Run
-from model.weights.source import RUN_FILE, RUN_WEIGHTS
-
-_LOCK = ".lock"
+from model.training.run import Run
+from model.training.run_files import LOCK_FILE, RUN_FILE, STATE_FILE, WEIGHTS_FILE
 
 log = logging.getLogger(__name__)
 
@@ -27,18 +25,17 @@ def earlier_run(options: Options) -> Run | None:
         if options.resume:
             return Run.load(folder)
         raise UserError(
-            f"{folder} already holds a run. Add --resume to continue it, or choose another "
-            "--output."
+            f"{folder} already holds a run. "
+            "Add --resume to continue it, or choose another --output."
         )
     # A run that ended before it saved anything has nothing to lose, and begins again.
     unsaved = (folder / RUN_FILE).exists() and Run.load(folder)
-    if not unsaved and (
-        folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*"))
-    ):
+    occupied = folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*"))
+    if occupied and not unsaved:
         raise UserError(
             f"{folder} is not empty, and holds no run to resume. Choose another --output."
         )
-    if unsaved and (folder / RUN_WEIGHTS).exists():
+    if unsaved and (folder / WEIGHTS_FILE).exists():
         raise UserError(
             f"{folder} has weights but no {STATE_FILE}. Start a new run with --from {folder}."
         )
@@ -51,7 +48,7 @@ def earlier_run(options: Options) -> Run | None:
 
 def require_unchanged(run: Run, options: Options, data: Dataset) -> None:
     advice = "start a new run"
-    if (options.output / RUN_WEIGHTS).exists():
+    if (options.output / WEIGHTS_FILE).exists():
         advice += f" with --from {options.output}"
     if data.fingerprint() != run.data_fingerprint:
         raise UserError(f"The data has changed since this run began, so {advice}.")
@@ -69,7 +66,7 @@ def require_unchanged(run: Run, options: Options, data: Dataset) -> None:
 def claimed(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+        lock = filelock.FileLock(folder / LOCK_FILE).acquire(blocking=False)
     except filelock.Timeout as error:
         raise UserError(f"Another process is training in {folder}.") from error
     except OSError as error:

@@ -8,10 +8,9 @@ from model.card import ModelCard, Record
 from model.network.config import NetworkConfig
 from model.storage import read_versioned, staged
 from model.training.recipe import Recipe
-from model.weights.source import RUN_FILE
+from model.training.run_files import RUN_FILE
 
 FORMAT_VERSION = 1
-STATE_FILE = "state.safetensors"
 
 
 class Run(Record):
@@ -44,7 +43,7 @@ class Progress(BaseModel):
     validated_at: float = 0  # in `seconds`
     validation_seconds: float = 0
     epoch_sums: dict[str, float] = {}  # of the losses so far in this epoch, and of its steps
-    history: list[dict[str, float]] = []  # one row per epoch
+    history: list[dict[str, float]] = []  # one row per epoch, and per validation within one
 
     @property
     def finished(self) -> bool:

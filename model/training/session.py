@@ -13,6 +13,7 @@ import torch
 from model.canvas import make_canvases
 from model.card import ModelCard
 from model.data.dataset import Dataset, load_dataset
+from model.data.records import Problem
 from model.data.samples import has_objects
 from model.defaults import MODEL
 from model.errors import UserError
@@ -23,13 +24,14 @@ from model.training.learner import Learner
 from model.training.loop import Loop, best_ap
 from model.training.options import Options
 from model.training.ranks import Ranks, join_ranks
-from model.training.recipe import choose_recipe
+from model.training.recipe import Recipe, choose_recipe
 from model.training.resuming import claimed, earlier_run, require_unchanged
-from model.training.run import STATE_FILE, Progress, Run
+from model.training.run import Progress, Run
+from model.training.run_files import PROBLEMS_FILE, STATE_FILE
 from model.training.start import starting_network
 from model.weights.calibration_set import write_calibration_set
-from model.weights.checkpoint import read_tensors
-from model.weights.source import RUN_FILE
+from model.weights.checkpoint import read_metadata, read_tensors
+from model.weights.source import find_source
 
 _PROBLEMS_SHOWN = 20
 _LATEST_START = 0.8  # share of --minutes
@@ -44,7 +46,8 @@ def train(options: Options, started: float) -> None:
             logging.getLogger("model").setLevel(logging.ERROR)
         folder = options.output
         earlier = earlier_run(options)
-        if len(set(ranks.gather(earlier))) > 1:
+        progress = _saved_progress(folder) if earlier else Progress()
+        if len(set(ranks.gather((earlier, progress.step)))) > 1:
             raise UserError(f"To resume, every machine needs the same copy of {folder}.")
         data_path = options.data or (earlier.data if earlier else None)
         if data_path is None:
@@ -55,10 +58,8 @@ def train(options: Options, started: float) -> None:
             run, network = earlier, Detr(earlier.network)
         else:
             run, network = _begun(options, data_path, data, ranks)
-            late = (
-                options.minutes
-                and time.monotonic() - started > 60 * options.minutes * _LATEST_START
-            )
+            spent_minutes = (time.monotonic() - started) / 60
+            late = options.minutes and spent_minutes > options.minutes * _LATEST_START
             if any(ranks.gather(late)):
                 raise UserError("Checking the data and loading the weights used up --minutes.")
         if run.recipe.batch_size < ranks.count:
@@ -67,44 +68,45 @@ def train(options: Options, started: float) -> None:
             )
         if ranks.leads:
             cleanup.enter_context(claimed(folder))
+            if earlier and _saved_progress(folder) != progress:
+                raise UserError(f"Another process has just trained in {folder}. Try again.")
             run.model_copy(update={"data": data_path.expanduser().resolve()}).save(folder)
             write_calibration_set(folder, data)
             _report_problems(folder, data, run.network.queries)
 
-        learner, progress = Learner(network, run.recipe, ranks, run.new_classes), Progress()
-        if earlier:
-            tensors, metadata = read_tensors(folder / STATE_FILE)
-            progress = Progress.model_validate_json(metadata["progress"])
-            if not progress.finished:
-                learner.restore(tensors)
-            del tensors
-        if len(set(ranks.gather(progress.step))) > 1:
-            raise UserError(f"To resume, every machine needs the same copy of {folder}.")
         if not progress.finished:
+            learner = Learner(network, run.recipe, ranks, run.new_classes)
+            if earlier:
+                learner.restore(read_tensors(folder / STATE_FILE)[0])
             _announce(run, data, ranks, progress)
             Loop(folder, run, data, learner, progress, ranks, started).run()
         if ranks.leads:
             _conclude(folder, progress)
 
 
+def _saved_progress(folder: Path) -> Progress:
+    return Progress.model_validate_json(read_metadata(folder / STATE_FILE)["progress"])
+
+
 def _checked_data(path: Path) -> Dataset:
     data = load_dataset(path)
     for split, need in (("train", "to train on"), ("val", "to validate on")):
         if not has_objects(data.splits.get(split, ())):
-            found = ", ".join(
-                f"{len(samples)} photos in {name}" for name, samples in data.splits.items()
-            )
-            raise UserError(
-                f"{path} has no labelled photos {need} ({found}). `detr inspect` says what "
-                "was read."
-            )
+            found = ", ".join(f"{len(part)} photos in {name}" for name, part in data.splits.items())
+            advice = "`detr inspect` says what was read."
+            if "train" not in data.label_files:
+                name = next(iter(data.splits))
+                cause = f"counts as {name}, by its name, its folder or a list"
+                advice = f"{data.label_files[name]} {cause}. Change that to train on its photos."
+            raise UserError(f"{path} has no labelled photos {need} ({found}). {advice}")
     return data
 
 
 def _begun(options: Options, data_path: Path, data: Dataset, ranks: Ranks) -> tuple[Run, Detr]:
-    if options.start and (Path(options.start).expanduser() / RUN_FILE).exists():
+    notes = read_metadata(find_source(options.start).weights) if options.start else {}
+    if "recipe" in notes:
         # What the earlier run knew about its subject still holds.
-        known = Run.load(Path(options.start).expanduser()).recipe
+        known = Recipe.model_validate_json(notes["recipe"])
         flips = known.flips if options.flips is None else options.flips
         options = replace(options, flips=flips, image_size=options.image_size or known.image_size)
     recipe = ranks.gather(choose_recipe(options, data.splits["train"], ranks))[0]
@@ -127,20 +129,18 @@ def _begun(options: Options, data_path: Path, data: Dataset, ranks: Ranks) -> tu
 
 
 def _report_problems(folder: Path, data: Dataset, queries: int) -> None:
-    lines = [f"{file}: {message}" for file, message in data.problems]
+    problems = list(data.problems)
     for sample in data.splits["train"]:
         if (objects := int((~sample.crowd).sum())) > queries:
-            lines.append(
-                f"{sample.path}: {objects} objects for {queries} queries: it trains on those "
-                "that match"
-            )
-    if lines:
-        with staged(folder / "problems.txt") as partial:
-            partial.write_text("\n".join(lines) + "\n", "utf-8", "backslashreplace")
-    for line in lines[:_PROBLEMS_SHOWN]:
-        log.warning(line)
-    if len(lines) > _PROBLEMS_SHOWN:
-        log.warning("All %d problems are in %s", len(lines), folder / "problems.txt")
+            message = f"{objects} objects for {queries} queries: it trains on those that match"
+            problems.append(Problem(sample.path, message))
+    if problems:
+        with staged(folder / PROBLEMS_FILE) as partial:
+            partial.write_text("".join(f"{problem}\n" for problem in problems), "utf-8")
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        log.warning(str(problem))
+    if len(problems) > _PROBLEMS_SHOWN:
+        log.warning("All %d problems are in %s", len(problems), folder / PROBLEMS_FILE)
 
 
 def _announce(run: Run, data: Dataset, ranks: Ranks, progress: Progress) -> None:
@@ -166,19 +166,19 @@ def _announce(run: Run, data: Dataset, ranks: Ranks, progress: Progress) -> None
 
 
 def _conclude(folder: Path, progress: Progress) -> None:
-    run = shlex.quote(str(folder))
+    quoted_folder = shlex.quote(str(folder))
     if progress.history:
         reports.plot_curves(folder, progress.history)
     if not progress.finished:
         click.echo(
             f"Stopped and saved at step {progress.step}. To continue:\n"
-            f"  detr train --output {run} --resume"
+            f"  detr train --output {quoted_folder} --resume"
         )
         raise click.exceptions.Exit(130)
-    exported = shlex.quote(str(folder / "exported"))
+    quoted_export = shlex.quote(str(folder / "exported"))
     click.echo(
-        f"Finished, with a best validation AP of {best_ap(folder):.1f}. Pictures and metrics "
-        f"are in {folder}.\n"
-        f"  To serve:   detr serve --model {run}\n"
-        f"  To export:  detr export {run} --output {exported}"
+        f"Finished, with a best validation AP of {best_ap(folder):.1f}. "
+        f"Pictures and metrics are in {folder}.\n"
+        f"  To serve:   detr serve --model {quoted_folder}\n"
+        f"  To export:  detr export {quoted_folder} --output {quoted_export}"
     )

@@ -75,9 +75,8 @@ def fit_no_object_shift(
 def _decode(logits: Tensor, boxes_cxcywh: Tensor, shift: float) -> list[Queries]:
     shifted = torch.cat([logits[..., :-1], logits[..., -1:] + shift], dim=-1)
     decoded = decode_queries(shifted, boxes_cxcywh, range(logits.shape[-1] - 1))
-    return [
-        Queries(*arrays) for arrays in zip(*(tensor.numpy() for tensor in decoded), strict=True)
-    ]
+    scores, labels, boxes_xyxy = (tensor.numpy() for tensor in decoded)
+    return [Queries(*image) for image in zip(scores, labels, boxes_xyxy, strict=True)]
 
 
 @torch.no_grad()
@@ -94,20 +93,13 @@ def _predict(
         ]
     )
     own: dict[int, tuple[Tensor, Tensor]] = {}
-    for draws, (images_nhwc, _) in zip(
-        batches, load_batches(Examples(samples, None), batches, ranks), strict=True
-    ):
+    loaded = load_batches(Examples(samples, None), batches, ranks)
+    for draws, (images_nhwc, _) in zip(batches, loaded, strict=True):
         with ranks.autocast():
-            logits, boxes_cxcywh, _ = (
-                output[-1].cpu()
-                for output in network(network.normalise(images_nhwc.to(ranks.device)))
-            )
-        own |= {
-            draw.sample: (logits[n].clone(), boxes_cxcywh[n].clone())
-            for n, draw in enumerate(draws)
-        }
+            predictions = network(network.normalise(images_nhwc.to(ranks.device)))
+        logits, boxes_cxcywh = predictions.logits[-1].cpu(), predictions.boxes_cxcywh[-1].cpu()
+        for n, draw in enumerate(draws):
+            own[draw.sample] = (logits[n].clone(), boxes_cxcywh[n].clone())
     merged = {index: outputs for part in ranks.gather(own) for index, outputs in part.items()}
-    logits, boxes_cxcywh = map(
-        torch.stack, zip(*(merged[index] for index in range(len(samples))), strict=True)
-    )
-    return logits, boxes_cxcywh
+    all_logits, all_cxcywh = zip(*(merged[index] for index in range(len(samples))), strict=True)
+    return torch.stack(all_logits), torch.stack(all_cxcywh)

@@ -11,7 +11,7 @@ import numpy as np
 from model.data.dataset import Dataset
 from model.data.samples import Sample
 from model.storage import read_versioned, staged
-from model.weights.source import RUN_PHOTOS
+from model.training.run_files import CALIBRATION_FILE
 
 FORMAT_VERSION = 1
 _TRAINING_PHOTOS = 32
@@ -45,12 +45,12 @@ def write_calibration_set(run: Path, data: Dataset) -> None:
             for sample in some("val", _VALIDATION_PHOTOS)
         ],
     }
-    with staged(run / RUN_PHOTOS) as partial:
+    with staged(run / CALIBRATION_FILE) as partial:
         partial.write_text(json.dumps(document))
 
 
 def read_calibration_set(run: Path) -> CalibrationSet | None:
-    path = run / RUN_PHOTOS
+    path = run / CALIBRATION_FILE
     return read_versioned(path, FORMAT_VERSION, _from_json) if path.is_file() else None
 
 

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from model.defaults import MODEL, MODEL_REVISION
 from model.errors import UserError
+from model.training.run_files import CALIBRATION_FILE, WEIGHTS_FILE
 
-RUN_FILE = "run.json"
-RUN_PHOTOS = "calibration.json"
-RUN_WEIGHTS = "best.safetensors"
 HUB_WEIGHTS = "model.safetensors"
 HUB_CONFIG = "config.json"
 HUB_PREPROCESSOR = "preprocessor_config.json"
@@ -28,7 +26,8 @@ class Source:
     @property
     def files(self) -> list[Path]:
         """Everything that an export depends on."""
-        files = (self.weights, self.config, self.preprocessor, self.weights.with_name(RUN_PHOTOS))
+        calibration = self.weights.with_name(CALIBRATION_FILE)
+        files = (self.weights, self.config, self.preprocessor, calibration)
         return [file for file in files if file and file.is_file()]
 
 
@@ -37,12 +36,12 @@ def find_source(name: str) -> Source:
     if path.is_file():
         beside_config = path.name == HUB_WEIGHTS and path.with_name(HUB_CONFIG).is_file()
         return _transformers_folder(path.parent) if beside_config else Source(path)
-    if (path / RUN_WEIGHTS).is_file():
-        return Source(path / RUN_WEIGHTS)
+    if (path / WEIGHTS_FILE).is_file():
+        return Source(path / WEIGHTS_FILE)
     if (path / HUB_CONFIG).is_file():
         return _transformers_folder(path)
     if path.is_dir():
-        raise UserError(f"{path} holds no model: it has neither {RUN_WEIGHTS} nor {HUB_CONFIG}.")
+        raise UserError(f"{path} holds no model: it has neither {WEIGHTS_FILE} nor {HUB_CONFIG}.")
     # A mistyped local path must not be sent to the Hub as an id.
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or (name != MODEL and path.parent.is_dir()):
         raise UserError(

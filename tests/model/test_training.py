@@ -4,8 +4,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 import torch
@@ -21,18 +24,19 @@ from model.matcher import to_xyxy
 from model.training import session
 from model.training.batches import Draw, plan_epoch
 from model.training.class_head import fit_change
-from model.training.examples import Examples
+from model.training.examples import Examples, LostPhotoError
 from model.training.learner import DivergedError, Learner
+from model.training.loop import Loop, best_ap
 from model.training.options import Options
 from model.training.ranks import Ranks
 from model.training.recipe import Recipe, choose_queries
-from model.training.run import Run
+from model.training.run import Progress, Run
 from model.training.start import adapt
 from model.weights.calibration_set import read_calibration_set
 from tests.model.test_evaluation import sample
 from tests.support import gradients
 from tests.support.servers import run_detr, wait_until
-from tests.support.shapes import COLOURS, tiny_checkpoint
+from tests.support.shapes import COLOURS, tiny_checkpoint, write_coco
 
 ROOT = Path(__file__).parents[2]
 RECIPE = Recipe(minutes=None, epochs=1, image_size=96, batch_size=3)
@@ -76,7 +80,8 @@ def test_a_run_describes_itself(trained_run):
 
 
 def test_training_further_keeps_the_runs_size_and_flips(trained_run, shapes, tmp_path):
-    session.train(Options(tmp_path, shapes, epochs=1, start=str(trained_run), device="cpu"), 0)
+    start = shutil.copy(trained_run / "best.safetensors", tmp_path / ".copy.safetensors")
+    session.train(Options(tmp_path, shapes, epochs=1, start=str(start), device="cpu"), 0)
     recipe = Run.load(tmp_path).recipe
     assert (recipe.flips, recipe.image_size, recipe.epochs) == (False, 96, 1)
     moved = shutil.copytree(shapes, tmp_path / "moved")
@@ -132,6 +137,48 @@ def test_a_stopped_and_killed_run_ends_like_an_unbroken_one(tmp_path, shapes, ti
     torch.testing.assert_close(
         *(load_file(run / "best.safetensors") for run in (broken, whole)), atol=0, rtol=0
     )
+
+
+def test_a_run_that_loses_a_photo_or_stops_early_keeps_its_work(
+    tmp_path, tiny_weights, monkeypatch
+):
+    data, run = write_coco(tmp_path / "data", train=range(4), val=[4]), tmp_path / "run"
+    options = Options(run, data, epochs=1, resume=True, start=str(tiny_weights), device="cpu")
+    options = replace(options, image_size=64, batch_size=1)
+    mishaps = [
+        lambda: (data / "train").rename(data / "away"),
+        lambda: signal.raise_signal(signal.SIGINT),
+    ]
+    monkeypatch.setattr(Learner, "step", lambda *_: (mishaps.pop(0)(), {"loss": 1.0})[1])
+    monkeypatch.setattr(Learner, "state", lambda _: {})
+    monkeypatch.setattr(Learner, "restore", lambda *_: None)
+    with pytest.raises(LostPhotoError, match=r"train.\d\.png: No such file"):
+        session.train(options, 0)
+    (data / "away").rename(data / "train")
+    with pytest.raises(click.exceptions.Exit):
+        session.train(options, 0)
+    assert session._saved_progress(run).step == 2
+    assert (run / "best.safetensors").exists()
+    assert best_ap(run) < 0
+
+
+@pytest.mark.parametrize(("steps_per_epoch", "due"), [(100, False), (5000, True)])
+def test_only_a_long_epoch_is_validated_before_its_end(trained_run, shapes, steps_per_epoch, due):
+    run = Run.load(trained_run)
+    run = run.model_copy(
+        update={"recipe": RECIPE.model_copy(update={"minutes": 10, "epochs": None})}
+    )
+    follower = Ranks(torch.device("cpu"), index=1)
+    loop = Loop(
+        Path(), run, load_dataset(shapes), None, Progress(seconds=200), follower, time.monotonic()
+    )
+    loop._steps_per_epoch, loop._step_seconds = steps_per_epoch, [1.0]
+    assert loop._validation_is_due(epoch_ended=False) == due
+
+
+def test_a_refusal_names_the_file_that_made_everything_test(tmp_path):
+    with pytest.raises(UserError, match=r"_annotations\.coco\.json counts as test"):
+        session.train(Options(tmp_path / "run", write_coco(tmp_path, test=[0]), device="cpu"), 0)
 
 
 def test_two_ranks_train_by_the_clock_to_the_end(tmp_path, shapes, tiny_weights):
@@ -236,9 +283,15 @@ def test_an_epoch_covers_every_photo_in_full_batches_of_one_canvas(samples, epoc
     assert all(len(batch) == 3 and len({draw.canvas_wh for draw in batch}) == 1 for batch in plan)
 
 
+def test_a_rare_shape_is_not_repeated_to_fill_a_batch(samples):
+    photos = [replace(samples[0], size_wh=(400, 100)), *[samples[0]] * 63]
+    plan = plan_epoch(photos, RECIPE.model_copy(update={"batch_size": 32}), 0)
+    assert sorted(draw.sample for batch in plan for draw in batch) == list(range(64))
+
+
 @given(index=st.integers(0, 6), seed=st.integers(0, 10**6))
 def test_augmented_boxes_stay_on_their_objects(samples, index, seed):
-    pixels_hwc, target = Examples(samples, RECIPE)[Draw(index, (192, 128), seed)]
+    pixels_hwc, target = Examples(samples, RECIPE).example(Draw(index, (192, 128), seed))
     for label, xyxy in zip(target.labels, to_xyxy(target.boxes_cxcywh), strict=True):
         channel = np.argmax(list(COLOURS.values())[label])
         rows, columns = np.nonzero(
