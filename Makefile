@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint gpu-check pin
+.PHONY: serve test lint benchmark gpu-check pin
 
 serve: .venv/.installed
 	$(BIN)/detr serve $(ARGS)
@@ -14,6 +14,14 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+benchmark: .venv/.installed-dev
+	$(if $(COCO),,$(error Name a labelled folder: make benchmark COCO=FOLDER. See docs/benchmarks.md))
+	$(BIN)/python -m benchmarks.serving "$(COCO)" --chart docs/accuracy-speed.svg
+	$(BIN)/python -m benchmarks.uploads "$(COCO)"
+	$(BIN)/python -m benchmarks.commands "$(COCO)"
+	$(BIN)/python -m benchmarks.training_step
+	$(BIN)/python -m benchmarks.opening
 
 gpu-check: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)

@@ -3,7 +3,6 @@
 It needs no data. `--device cpu` rehearses it on a machine without a GPU.
 """
 
-import io
 import statistics
 import time
 
@@ -13,12 +12,13 @@ import torch
 from PIL import Image
 
 from benchmarks.harness import load, print_header, print_row, running
+from benchmarks.inputs import encode
 from benchmarks.serving import CONTENDERS
 from export.cache import open_model
 from export.engines.base import Engine
 from export.engines.selection import open_engine
 from export.folder import ExportedModel
-from export.probe import EXACT, PHOTO, REDUCED, mismatch, probe_pixels
+from export.probe import PHOTO, mismatch, probe_pixels, tolerance_for
 from model.console import start_logging
 from model.defaults import MODEL
 from model.errors import UserError
@@ -36,7 +36,8 @@ TRAINING_STEPS = 12
 def check_engines(model: ExportedModel, device: str, repeats: int) -> list[str]:
     """Returns what failed."""
     reference = open_engine(model, "cpu", "fp32")
-    first_hwc, second_hwc = (probe_pixels(canvas_wh) for canvas_wh in model.card.canvases_wh[:2])
+    canvases_hwc = [probe_pixels(canvas_wh) for canvas_wh in model.card.canvases_wh]
+    first_hwc, second_hwc = canvases_hwc[:2]
     # A shape returns with other pixels, as a stale buffer or graph would get that wrong.
     cases = [
         first_hwc[None],
@@ -50,38 +51,31 @@ def check_engines(model: ExportedModel, device: str, repeats: int) -> list[str]:
         else [("int8", False)]
     )
     print_header(
-        "Precision",
-        "CUDA graphs",
-        "Against fp32 on the CPU",
-        "ms, one image",
-        "ms, canvas changing",
-        "ms per image, full batch",
+        "Precision | CUDA graphs | Against fp32 on the CPU | ms, one image | ms, canvas changing "
+        "| ms per image, full batch"
     )
     failed = []
     for precision, graphs in variants:
         try:
             engine = open_engine(model, device, precision, cuda_graphs=graphs)
-            tolerance = EXACT if precision == "fp32" else REDUCED
             if engine.precision != precision:
                 raise UserError("it failed the start-up check")
             for case, right in zip(cases, expected, strict=True):
-                if fault := mismatch(engine.run(case), right, tolerance):
+                if fault := mismatch(engine.run(case), right, tolerance_for(precision)):
                     raise UserError(fault)
             timings = (
                 [first_hwc[None]],
-                [first_hwc[None], second_hwc[None]],
+                [pixels_hwc[None] for pixels_hwc in canvases_hwc],
                 [np.stack([first_hwc] * engine.max_batch)],
             )
             print_row(
-                [
-                    precision,
-                    graphs,
-                    "matches",
-                    *(median_ms(engine, batches, repeats) for batches in timings),
-                ]
+                precision,
+                graphs,
+                "matches",
+                *(median_ms(engine, batches, repeats) for batches in timings),
             )
         except Exception as error:  # The other rows still have something to say.
-            print_row([precision, graphs, f"FAILED: {error}", "", "", ""])
+            print_row(precision, graphs, f"FAILED: {error}", "", "", "")
             failed.append("CUDA graphs" if graphs else precision)
     return failed
 
@@ -107,28 +101,24 @@ def check_training(device: str) -> bool:
             for step in range(TRAINING_STEPS)
         ]
     print_header("Training in", "First loss", f"After {TRAINING_STEPS} steps")
-    print_row([ranks.half_precision or torch.float32, losses[0], losses[-1]])
+    print_row(ranks.half_precision or torch.float32, losses[0], losses[-1])
     return losses[-1] < losses[0]
 
 
 def time_servers(device: str, repeats: int, graphs: bool) -> None:
-    images = []
-    for size_wh in ((640, 480), (640, 427), (480, 640), (640, 480)):
-        Image.open(PHOTO).resize(size_wh).save(buffer := io.BytesIO(), "JPEG", quality=90)
-        images.append(buffer.getvalue())
+    sizes_wh = ((640, 480), (640, 427), (480, 640), (640, 480))
+    images = [encode(Image.open(PHOTO).resize(size_wh), quality=90) for size_wh in sizes_wh]
     commands = {name: CONTENDERS[name] for name in ("detr-service", "transformers", "onnxruntime")}
     if graphs:
         commands["detr-service, CUDA graphs"] = (*CONTENDERS["detr-service"], "--cuda-graphs")
-    print_header("Through HTTP", "Images/s, up to 32 clients", "Median ms, 1 client")
+    print_header("Through HTTP | Images/s, up to 32 clients | Median ms, 1 client")
     for name, command in commands.items():
         with running(*command, "--device", device) as server:
             load(server, images * (1 + repeats // 4), 32)  # warms up every shape
             print_row(
-                [
-                    name,
-                    load(server, images * repeats, 32).per_second,
-                    load(server, images * min(8, repeats), 1).percentile_ms(50),
-                ]
+                name,
+                load(server, images * repeats, 32).per_second,
+                load(server, images * min(8, repeats), 1).spread_ms[0],
             )
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,6 +29,11 @@ class Server:
     def memory_mb(self) -> float:
         return float(psutil.Process(self.process.pid).memory_info().rss / 1e6)
 
+    def model_seconds(self) -> float:
+        """What our server has spent in the engine so far."""
+        metrics = httpx.get(f"{self.url}/metrics").text
+        return float(metrics.split('detr_stage_seconds_sum{stage="inference"}')[1].split()[0])
+
     def peak_memory_mb(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
@@ -44,8 +49,10 @@ class Load:
     def per_second(self) -> float:
         return len(self.replies) / self.seconds
 
-    def percentile_ms(self, percent: float) -> float:
-        return float(np.percentile(self.latencies_ms, percent))
+    @property
+    def spread_ms(self) -> list[float]:
+        """The median and the 99th percentile."""
+        return list(np.percentile(self.latencies_ms, (50, 99)).tolist())
 
 
 def free_port() -> int:
@@ -86,28 +93,34 @@ def load(server: Server, images: Sequence[bytes], clients: int, **parameters: fl
     """Each client sends its next image as soon as it has its last reply."""
     with httpx.Client(timeout=600) as client, ThreadPoolExecutor(clients) as pool:
 
+        def prepare(image: bytes) -> httpx.Request:
+            url = f"{server.url}/detect"
+            request = client.build_request("POST", url, params=parameters, files={"image": image})
+            request.read()  # Encoding the form is the client's work, and stays off the clock.
+            return request
+
         def post(image: bytes) -> tuple[Json, float]:
             started = time.perf_counter()
-            reply = client.post(f"{server.url}/detect", params=parameters, files={"image": image})
+            reply = client.send(requests[image])
             return reply.raise_for_status().json(), 1000 * (time.perf_counter() - started)
 
+        requests = {image: prepare(image) for image in images}
         started = time.perf_counter()
         replies, latencies_ms = zip(*pool.map(post, images), strict=True)
         return Load(list(replies), list(latencies_ms), time.perf_counter() - started)
 
 
-def print_header(*titles: str) -> None:
-    print()
-    print_row(titles)
-    print("|---" * len(titles) + "|")
+def print_header(titles: str) -> None:
+    """`titles` has bars between them."""
+    print(f"\n| {titles} |\n{'|---' * (titles.count('|') + 1)}|")
 
 
-def print_row(cells: Iterable[object]) -> None:
+def print_row(*cells: object) -> None:
     """One line of a Markdown table."""
-    texts = (
-        f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}"
-        if isinstance(cell, float)
-        else str(cell)
-        for cell in cells
-    )
-    print("|", " | ".join(texts), "|", flush=True)
+    print("|", " | ".join(map(_text, cells)), "|", flush=True)
+
+
+def _text(cell: object) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}"

@@ -52,21 +52,19 @@ def measure(root: Path, check: bool) -> tuple[int, float, float]:
 
 
 def main() -> None:
-    print_header("Format", "Photos checked", "Images", "CPU seconds", "Peak MB")
+    print_header("Format | Photos checked | Images | CPU seconds | Peak MB")
     # Checking the photos is the same work in every format.
     for data_format, check in (("COCO", False), ("YOLO", False), ("VOC", False), ("COCO", True)):
-        for count in (10_000, 100_000):
+        for count in (5_000, 50_000):
             with (
                 tempfile.TemporaryDirectory() as root,
                 ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh,
             ):
                 fresh.submit(write_data, Path(root), data_format, count).result()
                 print_row(
-                    [
-                        data_format,
-                        "yes" if check else "no",
-                        *fresh.submit(measure, Path(root), check).result(),
-                    ]
+                    data_format,
+                    "yes" if check else "no",
+                    *fresh.submit(measure, Path(root), check).result(),
                 )
 
 

@@ -1,7 +1,6 @@
 """A server under 300 simultaneous uploads, and its memory over a long mixed run."""
 
 import asyncio
-import io
 import json
 import random
 import time
@@ -16,14 +15,10 @@ from PIL import Image
 
 from benchmarks.coco import CocoFolder
 from benchmarks.harness import DETR, Json, Server, load, print_header, print_row, running
+from benchmarks.inputs import encode
 
 BURST = 300
 MIXED_REQUESTS = 2000
-
-
-def encode(image: Image.Image, file_format: str, **options: int) -> bytes:
-    image.save(buffer := io.BytesIO(), file_format, **options)
-    return buffer.getvalue()
 
 
 async def post(server: Server, image: bytes) -> tuple[int, bytes]:
@@ -69,16 +64,14 @@ def burst(server: Server, name: str, images: list[bytes]) -> None:
     )
     right, refused = outcomes.pop("right", 0), outcomes.pop(503, 0)
     print_row(
-        [
-            name,
-            right,
-            refused,
-            outcomes.total(),
-            max(health_ms),
-            right / seconds,
-            calm.per_second,
-            server.peak_memory_mb(),
-        ]
+        name,
+        right,
+        refused,
+        outcomes.total(),
+        max(health_ms),
+        right / seconds,
+        calm.per_second,
+        server.peak_memory_mb(),
     )
 
 
@@ -105,7 +98,7 @@ def mixed(server: Server, photos: list[Image.Image]) -> None:
     bodies += [body[: len(body) // 2] for body in bodies[2:7]] + [
         encode(photos[0].resize((4000, 3000)), "JPEG")
     ]
-    print_header("Mixed requests so far", "Memory, MB")
+    print_header("Mixed requests so far | Memory, MB")
     with httpx.Client(timeout=600) as client, ThreadPoolExecutor(4) as pool:
         for done in range(0, MIXED_REQUESTS, 400):
             replies = pool.map(
@@ -113,7 +106,7 @@ def mixed(server: Server, photos: list[Image.Image]) -> None:
                 rng.choices(bodies, k=400),
             )
             assert {reply.status_code for reply in replies} <= {200, 400, 415}
-            print_row([done + 400, server.memory_mb()])
+            print_row(done + 400, server.memory_mb())
 
 
 @click.command()
@@ -128,14 +121,8 @@ def main(coco: Path, part: str) -> None:
             mixed(server, photos)
             return
         print_header(
-            "300 at once",
-            "Right",
-            "503",
-            "Other",
-            "Slowest /health, ms",
-            "Images/s",
-            "With 4 clients",
-            "Peak MB",
+            "300 at once | Right | 503 | Other | Slowest /health, ms | Images/s | With 4 clients "
+            "| Peak MB"
         )
         burst(server, "Photos", data.images)
         huge = photos[0].resize((12_240, 8_170), Image.Resampling.NEAREST)

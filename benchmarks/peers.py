@@ -1,4 +1,4 @@
-"""The stock ways to serve the published weights, each behind a plain FastAPI route.
+"""The stock ways to use the published weights. The servers are a plain FastAPI route each.
 
 All use transformers' own model, preprocessing (short side 800) and decoding.
 """
@@ -11,13 +11,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import av
 import click
+import pi_heif
 import platformdirs
 import torch
 import uvicorn
 from fastapi import FastAPI, UploadFile
 from PIL import Image
-from transformers import AutoImageProcessor, DetrForObjectDetection
+from transformers import AutoImageProcessor, DetrConfig, DetrForObjectDetection, pipeline
 
 from model.defaults import MODEL, MODEL_REVISION, THRESHOLD
 
@@ -37,20 +39,22 @@ class Stock(torch.nn.Module):
         return outputs.logits, outputs.pred_boxes
 
 
-def stock_onnx() -> Path:
-    path = (
-        platformdirs.user_cache_path("detr-service-benchmarks", ensure_exists=True) / "stock.onnx"
+def export_stock(path: Path) -> None:
+    torch.onnx.export(
+        Stock().eval(),
+        (torch.zeros(1, 3, 800, 1066),),
+        path,
+        input_names=["pixels"],
+        dynamic_shapes=({2: "height", 3: "width"},),
+        external_data=False,
     )
-    if not path.exists():
-        torch.onnx.export(
-            Stock().eval(),
-            (torch.zeros(1, 3, 800, 1066),),
-            path,
-            input_names=["pixels"],
-            dynamic_shapes=({2: "height", 3: "width"},),
-            external_data=False,
-        )
-    return path
+
+
+def stock_onnx() -> Path:
+    cache = platformdirs.user_cache_path("detr-service-benchmarks", ensure_exists=True)
+    if not (cache / "stock.onnx").exists():
+        export_stock(cache / "stock.onnx")
+    return cache / "stock.onnx"
 
 
 def with_transformers(device: str) -> Network:
@@ -93,21 +97,45 @@ def with_openvino(hint: str) -> Network:
     return run
 
 
-@click.command()
+@click.group()
+def main() -> None:
+    pi_heif.register_heif_opener()
+
+
+@main.command()
+@click.argument("output", type=click.Path(path_type=Path))
+def export(output: Path) -> None:
+    export_stock(output)
+
+
+@main.command()
+@click.argument("source", type=click.Path(exists=True, path_type=Path))
+def predict(source: Path) -> None:
+    """transformers' pipeline over a folder of JPEGs, or a video."""
+    detect = pipeline("object-detection", MODEL, revision=MODEL_REVISION, device="cpu")
+    if source.is_dir():
+        images = map(Image.open, sorted(source.glob("*.jpg")))
+    else:
+        images = (frame.to_image() for frame in av.open(source).decode(video=0))
+    for image in images:
+        print(detect(image, threshold=THRESHOLD))
+
+
+@main.command()
 @click.argument("peer")
 @click.option("--device", default="cpu")
+@click.option("--short-side", default=800)
 @click.option("--port", type=int, required=True)
-def main(peer: str, device: str, port: int) -> None:
+def serve(peer: str, device: str, short_side: int, port: int) -> None:
     network = {
         "transformers": lambda: with_transformers(device),
         "onnxruntime": lambda: with_onnxruntime(device),
         "openvino-throughput": lambda: with_openvino("THROUGHPUT"),
         "openvino-latency": lambda: with_openvino("LATENCY"),
     }[peer]()
-    processor = AutoImageProcessor.from_pretrained(MODEL, revision=MODEL_REVISION)
-    names = DetrForObjectDetection.config_class.from_pretrained(
-        MODEL, revision=MODEL_REVISION
-    ).id2label
+    size = {"shortest_edge": short_side, "longest_edge": round(short_side * 1333 / 800)}
+    processor = AutoImageProcessor.from_pretrained(MODEL, revision=MODEL_REVISION, size=size)
+    names = DetrConfig.from_pretrained(MODEL, revision=MODEL_REVISION).id2label
     app = FastAPI()
     app.get("/ready")(lambda: "ready")
 
@@ -132,7 +160,4 @@ def main(peer: str, device: str, port: int) -> None:
 
 
 if __name__ == "__main__":
-    import pi_heif
-
-    pi_heif.register_heif_opener()
     main()

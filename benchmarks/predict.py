@@ -7,16 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import av
 import click
-import numpy as np
 import psutil
 
 from benchmarks.coco import CocoFolder
 from benchmarks.harness import DETR, print_header, print_row
+from benchmarks.inputs import write_video
 from export.cache import open_model
 from export.engines.selection import open_engine
-from model.canvas import nearest_canvas
 from model.defaults import MODEL
 from model.images import decode
 
@@ -35,45 +33,25 @@ def folder(paths: list[Path], model_name: str) -> None:
 
     model = open_model(model_name)
     engine = open_engine(model, "cpu")
-    batches_nhwc = [
-        decode(path, partial(nearest_canvas, model.card.canvases_wh)).pixels_hwc[None]
-        for path in paths
-    ]
+    batches_nhwc = [decode(path, model.card.canvas_for).pixels_hwc[None] for path in paths]
     with ThreadPoolExecutor(engine.streams) as pool:
         arrivals = [
             time.perf_counter() for _ in pool.map(partial(engine.run, alone=False), batches_nhwc)
         ]
     engine_rate = (len(paths) - WARM_UP) / (arrivals[-1] - arrivals[WARM_UP - 1])
-    print_header("predict, images/s", "Engine alone, images/s", "Share")
-    print_row([predict_rate, engine_rate, f"{predict_rate / engine_rate:.0%}"])
+    print_header("predict, images/s | Engine alone, images/s | Share")
+    print_row(predict_rate, engine_rate, f"{predict_rate / engine_rate:.0%}")
 
 
-def video(photo: Path, model_name: str) -> None:
-    pixels_hwc = decode(photo, lambda _: (640, 360)).pixels_hwc
-    print_header("Frames so far", "Memory, MB")
+def video(paths: list[Path], model_name: str) -> None:
+    print_header("Frames so far | Memory, MB")
     with tempfile.TemporaryDirectory() as scratch:
-        with av.open(f"{scratch}/long.mp4", "w") as container:
-            stream = container.add_stream(
-                "h264", 30, {"preset": "ultrafast"}, width=640, height=360
-            )
-            for n in range(FRAMES + 10):
-                container.mux(
-                    stream.encode(av.VideoFrame.from_ndarray(np.roll(pixels_hwc, n, axis=1)))
-                )
-            container.mux(stream.encode())
-        command = [
-            DETR,
-            "predict",
-            "--model",
-            model_name,
-            f"{scratch}/long.mp4",
-            "--output",
-            f"{scratch}/out",
-        ]
+        clip = write_video(paths, FRAMES + 10, Path(scratch, "long.mp4"), (640, 360))
+        command = [DETR, "predict", "--model", model_name, clip, "--output", f"{scratch}/out"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             for count, _ in enumerate(process.stdout or (), 1):
                 if count % (FRAMES // 5) == 0:
-                    print_row([count, psutil.Process(process.pid).memory_info().rss / 1e6])
+                    print_row(count, psutil.Process(process.pid).memory_info().rss / 1e6)
         assert process.returncode == 0
 
 
@@ -87,7 +65,7 @@ def main(coco: Path, part: str, model: str) -> None:
     if part == "folder":
         folder(paths, model)
     else:
-        video(paths[0], model)
+        video(paths, model)
 
 
 if __name__ == "__main__":

@@ -88,8 +88,8 @@ def main(old_model: str, new_model: str) -> None:
         stop.set()
         outcomes = sum((client.result() for client in clients), Counter())
         after = {httpx.get(f"{url}/model").json()["hash"][:8] for _ in range(4)}
-    print_header("Answered", "Lost", "Model before", "Models after")
-    print_row([outcomes.pop("200", 0), dict(outcomes) or 0, before[:8], *after])
+    print_header("Answered | Lost | Model before | Models after")
+    print_row(outcomes.pop("200", 0), dict(outcomes) or 0, before[:8], *after)
 
 
 if __name__ == "__main__":

@@ -4,52 +4,69 @@ import sys
 from pathlib import Path
 
 import click
+from matplotlib.figure import Figure
 
 from benchmarks.coco import CocoFolder, average_precision
+from benchmarks.floor import measure_floor
 from benchmarks.harness import DETR, load, print_header, print_row, running
 
-PEERS = ("transformers", "onnxruntime", "openvino-throughput", "openvino-latency")
+PEER = (sys.executable, "-m", "benchmarks.peers", "serve")
+OURS = "detr-service"
 CONTENDERS = {
-    "detr-service": (DETR, "serve"),
-    "detr-service-fp32": (DETR, "serve", "--precision", "fp32"),
-    **{peer: (sys.executable, "-m", "benchmarks.peers", peer) for peer in PEERS},
+    OURS: (DETR, "serve"),
+    "OpenVINO, throughput hint": (*PEER, "openvino-throughput"),
+    "OpenVINO, latency hint": (*PEER, "openvino-latency"),
+    "onnxruntime": (*PEER, "onnxruntime"),
+    "transformers": (*PEER, "transformers"),
+    "detr-service, fp32": (DETR, "serve", "--precision", "fp32"),
+    # What buying speed with pixels costs.
+    "OpenVINO, short side 512": (*PEER, "openvino-throughput", "--short-side", "512"),
 }
-LONE_REQUESTS = 8
+CLIENTS = 4
+LONE_REQUESTS = 12
 
 
 @click.command()
 @click.argument("coco", type=click.Path(exists=True, path_type=Path))
 @click.option("--only", multiple=True, type=click.Choice(list(CONTENDERS)))
 @click.option("--photos", type=int, help="Use only the first so many.")
-@click.option("--device", default="cpu")
-@click.option("--clients", default=4)
-def main(coco: Path, only: tuple[str, ...], photos: int | None, device: str, clients: int) -> None:
+@click.option("--chart", type=click.Path(path_type=Path), help="Draw AP against speed here.")
+def main(coco: Path, only: tuple[str, ...], photos: int | None, chart: Path | None) -> None:
     """COCO is a folder of photos with an _annotations.coco.json."""
     data = CocoFolder(coco, photos)
+    floor_ms = measure_floor()
     print_header(
-        "Server",
-        "AP",
-        f"Images/s, {clients} clients",
-        "Median ms, 1 client",
-        "Ready in s",
-        "Peak MB",
+        f"Server | AP | Images/s, {CLIENTS} clients | Median ms | p99 ms "
+        "| 1 client: median ms | p99 ms | Ready in s | Peak MB"
     )
+    points = {}
     for name in only or CONTENDERS:
-        with running(*CONTENDERS[name], "--device", device) as server:
-            load(server, data.images[:clients], clients)
-            busy = load(server, data.images, clients, threshold=0)
+        with running(*CONTENDERS[name], "--device", "cpu") as server:
+            load(server, data.images[:CLIENTS], CLIENTS)
+            busy = load(server, data.images, CLIENTS, threshold=0)
             lone = load(server, data.images[:LONE_REQUESTS], 1)
-            accuracy = average_precision(data.labels, busy.replies)
-            print_row(
-                [
-                    name,
-                    accuracy,
-                    busy.per_second,
-                    lone.percentile_ms(50),
-                    server.start_seconds,
-                    server.peak_memory_mb(),
-                ]
-            )
+            costs = server.start_seconds, server.peak_memory_mb()
+        accuracy = average_precision(data.labels, busy.replies)
+        print_row(name, accuracy, busy.per_second, *busy.spread_ms, *lone.spread_ms, *costs)
+        points[name] = (busy.per_second, accuracy)
+    if OURS in points:
+        share = floor_ms / 1000 * points[OURS][0]
+        print(f"\nThe floor is {floor_ms:.0f} ms per image, and we reach {share:.0%} of its speed.")
+    if chart:
+        draw_chart(points, chart)
+
+
+def draw_chart(points: dict[str, tuple[float, float]], path: Path) -> None:
+    figure = Figure((7.5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for (name, point), marker in zip(points.items(), "o^vsDoX", strict=False):
+        colour = "tab:blue" if name == OURS else "lightskyblue" if OURS in name else "dimgrey"
+        axes.plot(*point, marker, color=colour, markersize=9, label=name)
+    axes.set(xlabel=f"Images per second, {CLIENTS} clients", ylabel="AP", xlim=(0, None))
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(path, metadata={"Date": None})
 
 
 if __name__ == "__main__":

@@ -21,6 +21,28 @@ from model.queries import Queries
 BATCH_SIZE = 2
 
 
+class StockTrainer:
+    def __init__(self, names: list[str]) -> None:
+        self.network = DetrForObjectDetection.from_pretrained(
+            MODEL,
+            revision=MODEL_REVISION,
+            id2label=dict(enumerate(names)),
+            ignore_mismatched_sizes=True,
+        ).train()
+        weights = [pair for pair in self.network.named_parameters() if pair[1].requires_grad]
+        backbone = [weight for name, weight in weights if "backbone" in name]
+        rest = [weight for name, weight in weights if "backbone" not in name]
+        self._optimiser = torch.optim.AdamW(
+            [{"params": rest}, {"params": backbone, "lr": 1e-5}], lr=1e-4, weight_decay=1e-4
+        )
+
+    def step(self, **inputs: object) -> None:
+        self.network(**inputs).loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 0.1)
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+
+
 def train_stock(data: Dataset, minutes: float) -> tuple[list[Queries], int]:
     """Its detections on the test split, and its number of steps. Only training is on the clock."""
     torch.manual_seed(0)
@@ -29,21 +51,7 @@ def train_stock(data: Dataset, minutes: float) -> tuple[list[Queries], int]:
     processor = AutoImageProcessor.from_pretrained(
         MODEL, revision=MODEL_REVISION, size={"shortest_edge": short_side, "longest_edge": 1333}
     )
-    network = DetrForObjectDetection.from_pretrained(
-        MODEL,
-        revision=MODEL_REVISION,
-        id2label={index: label.name for index, label in enumerate(data.labels)},
-        ignore_mismatched_sizes=True,
-    ).train()
-    backbone = [
-        weight
-        for name, weight in network.named_parameters()
-        if "backbone" in name and weight.requires_grad
-    ]
-    rest = [weight for name, weight in network.named_parameters() if "backbone" not in name]
-    optimiser = torch.optim.AdamW(
-        [{"params": rest}, {"params": backbone, "lr": 1e-5}], lr=1e-4, weight_decay=1e-4
-    )
+    trainer = StockTrainer([label.name for label in data.labels])
 
     pending: list[Sample] = []
     steps, deadline = 0, time.monotonic() + 60 * minutes
@@ -53,13 +61,10 @@ def train_stock(data: Dataset, minutes: float) -> tuple[list[Queries], int]:
         images, labels = zip(
             *(_example(pending.pop(), rng.random() < 0.5) for _ in range(BATCH_SIZE)), strict=True
         )
-        network(**processor(list(images), return_tensors="pt"), labels=list(labels)).loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 0.1)
-        optimiser.step()
-        optimiser.zero_grad()
+        trainer.step(**processor(list(images), return_tensors="pt"), labels=list(labels))
         steps += 1
 
-    network.eval()
+    network = trainer.network.eval()
     found = []
     for sample in data.splits["test"]:
         with torch.inference_mode():

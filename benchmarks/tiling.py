@@ -1,6 +1,5 @@
 """What tiling gains on small objects (5x5 mosaics) and costs on large ones (enlarged photos)."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from PIL import Image
 
 from benchmarks.coco import CocoFolder, average_precision
 from benchmarks.harness import DETR, Json, load, print_header, print_row, running
+from benchmarks.inputs import encode
 
 GRID, CELL = 5, 640
 ENLARGED_SIDE = 1600
@@ -41,8 +41,7 @@ def compose(data: CocoFolder, groups: Sequence[Sequence[int]], enlarged: bool) -
                         box | {"image_id": scene_id, "bbox": [left + x, top + y, width, height]}
                     )
         labels["images"].append({"id": scene_id})
-        scene.save(buffer := io.BytesIO(), "JPEG", quality=98, subsampling=0)
-        images.append(buffer.getvalue())
+        images.append(encode(scene, quality=98, subsampling=0))
     return labels, images
 
 
@@ -56,8 +55,8 @@ def main(coco: Path) -> None:
         data, [range(start, start + GRID**2) for start in range(0, count, GRID**2)], enlarged=False
     )
     enlarged = compose(data, [[index] for index in range(count)], enlarged=True)
-    print_header(f"{count} photos", "Tile", "AP")
-    with running(DETR, "serve", "--timeout", "600", "--max-requests", "256") as server:
+    print_header(f"{count} photos | Tile | AP")
+    with running(DETR, "serve", "--max-requests", "256") as server:
         for name, (labels, images), tiles in (
             ("Singly", (data.labels, data.images), [None]),
             ("In 5x5 mosaics", mosaics, [None, TILE]),
@@ -68,11 +67,9 @@ def main(coco: Path) -> None:
                     server, images, 3, threshold=0, **({"tile": tile} if tile else {})
                 ).replies
                 print_row(
-                    [
-                        name,
-                        tile or "none",
-                        average_precision(labels, replies, max_detections=100 * GRID**2),
-                    ]
+                    name,
+                    tile or "none",
+                    average_precision(labels, replies, max_detections=100 * GRID**2),
                 )
 
 

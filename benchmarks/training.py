@@ -22,7 +22,7 @@ from model.evaluation.counts import count_at
 @click.option("--stock", type=float, help="Minutes for the transformers recipe.")
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep our runs in this folder.")
 def main(data: Path, ours: tuple[float, ...], stock: float | None, keep: Path | None) -> None:
-    print_header("Recipe", "Minutes", "Test AP", "F1 at 0.7", "Best F1", "Scored on")
+    print_header("Recipe | Minutes | Test AP | F1 at 0.7 | Best F1 | Scored on")
     with tempfile.TemporaryDirectory() as scratch:
         for minutes in ours:
             run = (keep or Path(scratch)) / f"{minutes:g}-minutes"
@@ -39,14 +39,12 @@ def main(data: Path, ours: tuple[float, ...], stock: float | None, keep: Path | 
                 )
             )
             print_row(
-                [
-                    "detr train",
-                    taken,
-                    report["ap"],
-                    f"{report['f1']:.3f}",
-                    f"{report['best_f1']:.3f}",
-                    report["engine"],
-                ]
+                "detr train",
+                taken,
+                report["ap"],
+                f"{report['f1']:.3f}",
+                f"{report['best_f1']:.3f}",
+                report["engine"],
             )
     if stock:
         dataset = load_dataset(data)
@@ -54,14 +52,12 @@ def main(data: Path, ours: tuple[float, ...], stock: float | None, keep: Path | 
         test, names = dataset.splits["test"], [label.name for label in dataset.labels]
         counts = count_at(test, found, len(names), THRESHOLD)
         print_row(
-            [
-                "transformers",
-                stock,
-                average_precision(test, found, names).ap,
-                f"{counts.f1:.3f}",
-                f"{counts.best_f1:.3f}",
-                "torch fp32",
-            ]
+            "transformers",
+            stock,
+            average_precision(test, found, names).ap,
+            f"{counts.f1:.3f}",
+            f"{counts.best_f1:.3f}",
+            "torch fp32",
         )
 
 

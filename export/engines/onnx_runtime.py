@@ -26,11 +26,11 @@ class OnnxRuntimeEngine:
     ) -> None:
         self.device, self.precision = device, precision
         self.max_batch = _GPU_MAX_BATCH if device == "cuda" else 1
-        self._session = (
-            _cuda_session(graph, precision, cuda_graphs)
-            if device == "cuda"
-            else _cpu_session(graph)
-        )
+        if device == "cuda":
+            self._session = _cuda_session(graph, precision, cuda_graphs)
+        else:
+            self._session = _cpu_session(graph)
+        self._cuda_graphs = cuda_graphs
         self._bindings: dict[tuple[int, ...], _Binding] = {}
         # A CUDA graph belongs to the thread that captured it.
         self._thread = ThreadPoolExecutor(1, "onnxruntime")
@@ -39,6 +39,8 @@ class OnnxRuntimeEngine:
         return self._thread.submit(self._run, np.ascontiguousarray(images_nhwc)).result()
 
     def _run(self, images_nhwc: Pixels) -> Outputs:
+        if not self._cuda_graphs:
+            return Outputs(*self._session.run(list(OUTPUTS), {INPUT: images_nhwc}))
         if images_nhwc.shape not in self._bindings:
             graph_id = len(self._bindings) + 1
             self._bindings[images_nhwc.shape] = _Binding(
@@ -48,7 +50,7 @@ class OnnxRuntimeEngine:
 
 
 class _Binding:
-    """One shape's input and output buffers, at fixed addresses on the device."""
+    """One shape's input and output buffers, at the fixed addresses that a CUDA graph needs."""
 
     def __init__(
         self, session: onnxruntime.InferenceSession, device: str, images_nhwc: Pixels, graph_id: int
@@ -93,9 +95,7 @@ def _cpu_session(graph: Path) -> onnxruntime.InferenceSession:
 
 def _cuda_session(graph: Path, precision: str, cuda_graphs: bool) -> onnxruntime.InferenceSession:
     if _CUDA not in onnxruntime.get_available_providers():
-        raise UserError(
-            "this onnxruntime has no CUDA provider; install onnxruntime-gpu in its place"
-        )
+        raise UserError("this onnxruntime has no CUDA provider; install onnxruntime-gpu instead")
     with contextlib.redirect_stdout(sys.stderr):  # It prints its failures.
         onnxruntime.preload_dlls()
     provider_options = {

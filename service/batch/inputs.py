@@ -8,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+from PIL import Image
 
 from model.images import SUFFIXES, ImageSource
 from model.storage import walk
@@ -100,8 +101,10 @@ def _read_video(path: Path, name: str) -> Iterator[Item | Unreadable]:
             for count, frame in enumerate(container.decode(stream), 1):
                 seconds = float((count - 1) / rate) if frame.pts is None else frame.time
                 start = seconds if start is None else start
+                image = Image.fromarray(frame.to_ndarray(format="rgb24"))
                 # Phones store frames as the sensor saw them, with the turn as a tag.
-                image = frame.to_image().rotate(frame.rotation, expand=True)
+                if frame.rotation:
+                    image = image.rotate(frame.rotation, expand=True)
                 yield Item(path, name, image, Frame(count - 1, round(seconds - start, 6), rate))
             if not count:
                 yield Unreadable(path, "This video has no frames.")

@@ -101,7 +101,7 @@ def test_a_precision_that_the_device_lacks_is_an_error(trained_export):
 
 
 def test_bound_buffers_are_reused_without_mixing_results(trained_export):
-    engine = OnnxRuntimeEngine(trained_export / "model.onnx", "cpu", "fp32")
+    engine = OnnxRuntimeEngine(trained_export / "model.onnx", "cpu", "fp32", cuda_graphs=True)
     pixels_hwc = probe_pixels((96, 64))
     images_nhwc = np.stack([pixels_hwc, pixels_hwc[::-1], 255 - pixels_hwc, pixels_hwc // 2])
     alone = [engine.run(image[None]) for image in images_nhwc]
