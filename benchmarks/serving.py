@@ -49,6 +49,8 @@ def main(coco: Path, only: tuple[str, ...], photos: int | None, chart: Path | No
         accuracy = average_precision(data.labels, busy.replies)
         print_row(name, accuracy, busy.per_second, *busy.spread_ms, *lone.spread_ms, *costs)
         points[name] = (busy.per_second, accuracy)
+    # Again, as a busy neighbour on the host would otherwise flatter us.
+    floor_ms = min(floor_ms, measure_floor())
     if OURS in points:
         share = floor_ms / 1000 * points[OURS][0]
         print(f"\nThe floor is {floor_ms:.0f} ms per image, and we reach {share:.0%} of its speed.")
