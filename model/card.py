@@ -15,10 +15,10 @@ class Label(Record):
     id: int
     name: str
 
-    @property
-    def comparable_name(self) -> str:
-        """Data sets spell one class as `Traffic_light` and `traffic light`."""
-        return self.name.casefold().replace("_", " ").replace("-", " ")
+
+def comparable(name: str) -> str:
+    """Data sets spell one class as `Traffic_light` and `traffic light`."""
+    return name.casefold().replace("_", " ").replace("-", " ")
 
 
 class ModelCard(Record):

@@ -1,4 +1,4 @@
-"""What every command does first."""
+"""What the commands write to the terminal."""
 
 import logging
 import os
@@ -10,3 +10,8 @@ def start_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     for package in ("model", "export", "service"):
         logging.getLogger(package).setLevel(logging.INFO)
+
+
+def printable(text: str) -> str:
+    """A class or file name must not be able to steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -83,15 +83,16 @@ def decode(source: ImageSource, fit: Callable[[SizeWH], SizeWH] = lambda size_wh
         return _fitted(image, _orientation(image), fit)
 
 
-def _fitted(image: Image.Image, orientation: int, fit: Callable[[SizeWH], SizeWH]) -> Photo:
-    def turned(size_wh: SizeWH) -> SizeWH:
-        return (size_wh[1], size_wh[0]) if orientation >= 5 else size_wh
+def turned_size(size_wh: SizeWH, orientation: int) -> SizeWH:
+    """From stored to upright, or back. EXIF orientations 5 to 8 swap the axes."""
+    return (size_wh[1], size_wh[0]) if orientation >= 5 else size_wh
 
-    size_wh = turned(image.size)
-    width, height = turned(fit(size_wh))
-    draft = image.draft(
-        None, (max(1, int(width * _DRAFT_SLACK)), max(1, int(height * _DRAFT_SLACK)))
-    )
+
+def _fitted(image: Image.Image, orientation: int, fit: Callable[[SizeWH], SizeWH]) -> Photo:
+    size_wh = turned_size(image.size, orientation)
+    width, height = turned_size(fit(size_wh), orientation)
+    least_wh = (max(1, int(width * _DRAFT_SLACK)), max(1, int(height * _DRAFT_SLACK)))
+    draft = image.draft(None, least_wh)
     image = stretch(to_rgb(image), (width, height), draft[1] if draft else None)
     if orientation in _TO_UPRIGHT:
         image = image.transpose(_TO_UPRIGHT[orientation])

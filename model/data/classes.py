@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from model.card import Label
+from model.card import Label, comparable
 from model.data.records import LabelledImage, Problem
 
 
@@ -18,7 +18,7 @@ def join_spellings(
     own |= {box.name for image in images if image.split == "train" for box in image.boxes}
     spellings = defaultdict(list)
     for name in class_ids:
-        spellings[Label(id=0, name=name).comparable_name].append(name)
+        spellings[comparable(name)].append(name)
 
     respelled: dict[str, str] = {}
     for names in spellings.values():

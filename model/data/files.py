@@ -11,17 +11,19 @@ from pathlib import Path
 
 from model.errors import UserError
 from model.images import SUFFIXES
+from model.run_files import CALIBRATION_FILE, RUN_FILE
 from model.storage import walk
-from model.training.run_files import CALIBRATION_FILE, RUN_FILE
 
 Key = tuple[str, ...]
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "minival", "eval", "evaluation"), "val"),
-    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "minival"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
     "trainval": "trainval",
 }
+# These occur in titles too, as in `train_damage_eval.json`, so the words above go first.
+_LOOSE_WORDS = {"eval": "val", "holdout": "test"}
 
 
 class AmbiguousError(LookupError):
@@ -35,7 +37,10 @@ def split_named(parts: Sequence[str]) -> str | None:
         re.sub(r"(set|data|images)$", "", word)
         for word in re.findall(r"[a-z]+", re.sub(r"train[ _-]val", "trainval", text))
     ]
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+    if "evaluation" in text.split("/"):
+        words.append("eval")
+    tables = (_SPLIT_WORDS, _LOOSE_WORDS)
+    return next((table[word] for table in tables for word in words[::-1] if word in table), None)
 
 
 def clean_name(name: object) -> str:
@@ -110,6 +115,13 @@ class Files:
     def has_image_named(self, stem: str) -> bool:
         return path_key(stem) in self._by_stem
 
+    def may_label_an_image(self, text_file: Path) -> bool:
+        """It has an image's name, and lies beside it or in a `labels` folder."""
+        namesakes = self._by_stem.get(path_key(text_file.stem), ())
+        if "labels" in path_key(text_file.parent.relative_to(self.root)):
+            return bool(namesakes)
+        return any(image.parent == text_file.parent for image in namesakes)
+
     def _likeliest(self, found: list[Path], written: str, split: str | None) -> Path:
         def likelihood(path: Path) -> tuple[int, ...]:
             # VOC keeps its photos in JPEGImages, and masks of the same name beside that.
@@ -155,7 +167,7 @@ class Files:
 
 
 def _folder_splits(root: Path, folders: set[Path]) -> dict[Path, str | None]:
-    """The last name of a split counts, but one with other splits beside it counts first.
+    """The last name of a split counts, but `train` only if it cannot be a class's name.
 
     So `val/train/`, beside `val/bus/`, holds the validation photos of trains.
     """
@@ -167,10 +179,12 @@ def _folder_splits(root: Path, folders: set[Path]) -> dict[Path, str | None]:
         beside[step[:-1]].add(split)
 
     def split_of(parts: Key) -> str | None:
+        if (last := split_named(parts)) != "train":
+            return last
         for end in range(len(parts), 0, -1):
             if parts[:end] in named and len(beside[parts[: end - 1]]) > 1:
                 return named[parts[:end]]
-        return split_named(parts)
+        return last
 
     return {folder: split_of(parts) for folder, parts in inside.items()}
 

@@ -6,16 +6,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from model.canvas import SizeWH
+from model.console import printable
 
 XYXY = tuple[float, float, float, float]
 
 # Boxes may overhang the image a little. Well past that, the numbers are pixels.
 LARGEST_FRACTION = 1.5
-
-
-def printable(text: str) -> str:
-    """A class or file name must not be able to steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 class Problem(NamedTuple):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from model.canvas import SizeWH
 from model.data.records import LARGEST_FRACTION, LabelledImage, Problem
 from model.geometry import areas
+from model.images import turned_size
 
 _OVERHANG = 0.02  # Less than this is rounding, and is clipped without a word.
 
@@ -42,8 +43,7 @@ class PhotoFacts(NamedTuple):
 
     @property
     def stored_wh(self) -> SizeWH:
-        width, height = self.size_wh
-        return (height, width) if self.orientation >= 5 else (width, height)
+        return turned_size(self.size_wh, self.orientation)
 
 
 def labelled_as_stored(photos: Iterable[tuple[LabelledImage, PhotoFacts]]) -> bool:
@@ -127,8 +127,9 @@ def _fit(boxes_xyxy: NDArray[np.float64], size_wh: SizeWH) -> bool:
 
 
 def _turn_upright(boxes_xyxy: NDArray[np.float64], orientation: int) -> NDArray[np.float64]:
-    """Orientations 5 to 8 swap the axes. Each then mirrors none, one or both."""
-    turned_xyxy = boxes_xyxy[:, [1, 0, 3, 2] if orientation >= 5 else [0, 1, 2, 3]]
+    """An orientation may swap the axes, and then mirrors none, one or both."""
+    x, y = turned_size((0, 1), orientation)
+    turned_xyxy = boxes_xyxy[:, [x, y, x + 2, y + 2]]
     if orientation in (2, 3, 6, 7):
         turned_xyxy[:, [0, 2]] = 1 - turned_xyxy[:, [2, 0]]
     if orientation in (3, 4, 7, 8):

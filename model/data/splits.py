@@ -34,9 +34,8 @@ def settle_names(images: list[LabelledImage], problems: list[Problem]) -> list[L
             if image.path in placed:
                 continue
             if "train" in named and (is_split or image.split == "trainval"):
-                problems.append(
-                    Problem(image.path, "not used: it is in none of train, val and test")
-                )
+                message = "not used: it is in none of train, val and test"
+                problems.append(Problem(image.path, message))
                 continue
             image.split = "train"
         settled.append(image)
@@ -54,15 +53,9 @@ def _once_each(images: list[LabelledImage], problems: list[Problem]) -> list[Lab
     for image in images:
         key = (image.split, image.path)
         if (earlier := kept.setdefault(key, image)) is not image:
-            kept[key], loser = (
-                (image, earlier) if claim(image) > claim(earlier) else (earlier, image)
-            )
-            problems.append(
-                Problem(
-                    loser.label_file,
-                    f"skipped: {image.path} has its labels in {kept[key].label_file.name}",
-                )
-            )
+            kept[key], loser = sorted((earlier, image), key=claim, reverse=True)
+            message = f"skipped: {image.path} has its labels in {kept[key].label_file.name}"
+            problems.append(Problem(loser.label_file, message))
     return list(kept.values())
 
 
@@ -76,21 +69,14 @@ def separate(splits: Splits, digests: Mapping[Path, str], problems: list[Problem
         for sample in splits.get(split, ()):
             home, twin = homes.setdefault(digests[sample.path], (split, sample.path))
             if home != split:
-                problems.append(
-                    Problem(
-                        sample.path,
-                        f"left out of {split}: the same photo is in {home} ({twin.name})",
-                    )
-                )
+                message = f"left out of {split}: the same photo is in {home} ({twin.name})"
+                problems.append(Problem(sample.path, message))
                 continue
             if source := copied.get(sample.path):
                 home, twin = sources.setdefault(source, (split, sample.path))
                 if home != split:
-                    problems.append(
-                        Problem(
-                            sample.path, f"is in {split}, and seems a copy of {twin.name} in {home}"
-                        )
-                    )
+                    message = f"is in {split}, and seems a copy of {twin.name} in {home}"
+                    problems.append(Problem(sample.path, message))
             separated[split].append(sample)
     return dict(separated)
 

@@ -80,6 +80,7 @@ def _doubtful_negatives(files: Files, layout: Layout, pairs: dict[Path, Path]) -
     unpaired = {path_key(path.stem): path for path in texts if path not in paired}
     beside = {(image.parent, path_key(image.stem)): path for image, path in pairs.items()}
     labelled_folders = {image.parent for image in pairs}
+    labelled_subfolders = labelled_folders - {files.root}
 
     doubts = {}
     for image in files.images:
@@ -87,11 +88,11 @@ def _doubtful_negatives(files: Files, layout: Layout, pairs: dict[Path, Path]) -
             continue
         stem = path_key(image.stem)
         # Among labelled photos, a name may well repeat one in another folder, as frames' names do.
-        apart = image.parent not in labelled_folders
+        apart = image.parent not in labelled_folders and image not in layout.splits
         namesakes = any_named if apart else unpaired
         if namesake := beside.get((image.parent, stem)) or namesakes.get(stem):
             doubts[image] = f"it is unclear whether {namesake} holds its labels"
-        elif apart and image not in layout.splits:
+        elif apart and labelled_subfolders.isdisjoint(image.parents):
             doubts[image] = "no photo in its folder has a label file. Add an empty one to use it"
     return doubts
 

@@ -33,7 +33,7 @@ class Layout:
 def read_layout(files: Files, yaml_files: Sequence[Path], result: Annotations) -> Layout:
     layout = Layout()
     # With an image of its name, even `license.txt` or `test.txt` holds labels.
-    texts = [path for path in files.ending(".txt") if not files.has_image_named(path.stem)]
+    texts = [path for path in files.ending(".txt") if not files.may_label_an_image(path)]
     name_files = [
         *files.ending(".names", ".labels"),
         *(p for p in texts if p.name.lower() in ("classes.txt", "labels.txt")),
@@ -67,7 +67,8 @@ def read_layout(files: Files, yaml_files: Sequence[Path], result: Annotations) -
         layout.names[files.root] = _read_names(path, config["names"])
         layout.keypoints = "kpt_shape" in config
         for key, entries in config.items():
-            if key.isalpha() and (split := split_named([key])) and entries not in ("", "null", "~"):
+            is_set = not isinstance(entries, dict) and entries not in ("", "null", "~")
+            if is_set and key.isalpha() and (split := split_named([key])):
                 for entry in entries if isinstance(entries, list) else [entries]:
                     _add_entry(layout, files, path, config.get("path", ""), entry, split, result)
     if not configs:

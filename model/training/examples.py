@@ -101,9 +101,8 @@ def _augment(
     width, height = draw.canvas_wh
     full_w, full_h = round(width / crop_w), round(height / crop_h)
     x, y = min(round(left * full_w), full_w - width), min(round(top * full_h), full_h - height)
-    image = decode(sample.path, lambda _: (full_w, full_h)).image.crop(
-        (x, y, x + width, y + height)
-    )
+    whole = decode(sample.path, lambda _: (full_w, full_h)).image
+    image = whole.crop((x, y, x + width, y + height))
     moved_xyxy = (sample.boxes_xyxy * ((full_w, full_h) * 2) - (x, y) * 2) / (draw.canvas_wh * 2)
     boxes_xyxy = moved_xyxy.clip(0, 1)
     visible = areas(boxes_xyxy) >= _LEAST_VISIBLE * areas(moved_xyxy)

@@ -140,9 +140,6 @@ class Learner:
         for name, weight in self.network.named_parameters():
             # The fused optimiser needs each moment laid out in memory as its weight is.
             if saved := under(f"optimiser/{name}/"):
-                self._optimiser.state[weight] = {
-                    key: value.to(weight.device)
-                    if key == "step"
-                    else torch.empty_like(weight).copy_(value)
-                    for key, value in saved.items()
-                }
+                step = saved.pop("step").to(weight.device)
+                moments = {key: torch.empty_like(weight).copy_(saved[key]) for key in saved}
+                self._optimiser.state[weight] = {"step": step, **moments}

@@ -18,13 +18,13 @@ from model.data.dataset import Dataset
 from model.data.samples import Sample
 from model.defaults import THRESHOLD
 from model.drawing import draw_sheet
+from model.run_files import PREDICTIONS_FILE, STATE_FILE, WEIGHTS_FILE
 from model.training import reports
 from model.training.batches import Draw, plan_epoch
 from model.training.examples import Examples, LostPhotoError, load_batches
 from model.training.learner import Learner
 from model.training.ranks import Ranks
 from model.training.run import Progress, Run
-from model.training.run_files import PREDICTIONS_FILE, STATE_FILE, WEIGHTS_FILE
 from model.training.validation import validate
 from model.weights.checkpoint import read_metadata, save_checkpoint, write_tensors
 
@@ -81,7 +81,7 @@ class Loop:
                 self._board.close()
         if not any("ap" in row for row in progress.history):
             # A run that stops early still leaves a model. Any real validation replaces it.
-            self._validate(self._at_most(_PHOTOS_ON_STOPPING, self._val), scored=False)
+            self._validate(self._at_most(_PHOTOS_ON_STOPPING, self._val), provisional=True)
 
     def _take_steps(self) -> None:
         progress = self._progress
@@ -110,7 +110,7 @@ class Loop:
                 validating = validation_is_due or progress.finished
                 if epoch_ended or validating:
                     self._add_row(validating)
-                if progress.finished or stopping or self._save_is_due(epoch_ended):
+                if progress.finished or stopping or self._save_is_due(epoch_ended or validating):
                     self._save()
                 bar.set_postfix(
                     epoch=f"{progress.step / self._steps_per_epoch:.1f}",
@@ -175,6 +175,8 @@ class Loop:
         if not epoch_ended and min(epoch_seconds, waited) <= _LONG_EPOCH * budget:
             return False
         wait = self._validation_cost() / _VALIDATION_SHARE
+        if not self._progress.validated_at:
+            wait = min(wait, _LONG_EPOCH * budget)  # Until the first, a kill would leave no model.
         return waited > wait and budget - self._now() > wait / 2
 
     def _add_row(self, with_validation: bool) -> None:
@@ -182,7 +184,7 @@ class Loop:
         row = {"epoch": progress.step / self._steps_per_epoch, "step": progress.step}
         if with_validation:
             started = self._now()
-            row |= self._validate(self._val, scored=True)
+            row |= self._validate(self._val)
             progress.validated_at = self._now()
             progress.validation_seconds = progress.validated_at - started
         steps = progress.epoch_sums.pop("steps")
@@ -196,11 +198,11 @@ class Loop:
             reports.write_metrics(self._folder, progress.history)
             reports.log_row(self._board, row)
 
-    def _validate(self, samples: list[Sample], *, scored: bool) -> dict[str, float]:
+    def _validate(self, samples: list[Sample], *, provisional: bool = False) -> dict[str, float]:
         """Keeps the weights, unless better ones are kept already."""
         card, recipe = self._run.card, self._recipe
         result = validate(self._learner.averaged, card, samples, recipe.batch_size, self._ranks)
-        ap = result.metrics["ap"] if scored else _UNSCORED
+        ap = _UNSCORED if provisional else result.metrics["ap"]
         if self._ranks.leads and ap >= best_ap(self._folder):
             # The score lies with its weights, so that no kill can come between the two.
             notes = {"validation_ap": repr(ap), "recipe": recipe.model_dump_json()}
@@ -212,9 +214,9 @@ class Loop:
             draw_sheet(self._folder / PREDICTIONS_FILE, shown, card.labels)
         return result.metrics
 
-    def _save_is_due(self, epoch_ended: bool) -> bool:
+    def _save_is_due(self, at_milestone: bool) -> bool:
         if self._save_due is None:
-            return epoch_ended or self._now() - self._progress.seconds > _FIRST_SAVE_SECONDS
+            return at_milestone or self._now() - self._progress.seconds > _FIRST_SAVE_SECONDS
         return self._now() > self._save_due
 
     def _save(self) -> None:

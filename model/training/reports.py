@@ -7,8 +7,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from torch.utils.tensorboard import SummaryWriter
 
+from model.run_files import CURVES_FILE, METRICS_FILE, TENSORBOARD_FOLDER
 from model.storage import staged
-from model.training.run_files import CURVES_FILE, METRICS_FILE, TENSORBOARD_FOLDER
 
 COLUMNS = ("epoch", "step", "minutes", "loss", "cross_entropy", "l1", "giou", "ap", "ap50", "f1")
 

@@ -11,10 +11,10 @@ import filelock
 
 from model.data.dataset import Dataset
 from model.errors import UserError
+from model.run_files import LOCK_FILE, RUN_FILE, STATE_FILE, WEIGHTS_FILE
 from model.storage import PARTIAL_PREFIX
 from model.training.options import Options
 from model.training.run import Run
-from model.training.run_files import LOCK_FILE, RUN_FILE, STATE_FILE, WEIGHTS_FILE
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from pydantic import BaseModel
 
 from model.card import ModelCard, Record
 from model.network.config import NetworkConfig
+from model.run_files import RUN_FILE
 from model.storage import read_versioned, staged
 from model.training.recipe import Recipe
-from model.training.run_files import RUN_FILE
 
 FORMAT_VERSION = 1
 

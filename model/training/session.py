@@ -18,6 +18,7 @@ from model.data.samples import has_objects
 from model.defaults import MODEL
 from model.errors import UserError
 from model.network.detr import Detr
+from model.run_files import PROBLEMS_FILE, STATE_FILE
 from model.storage import staged
 from model.training import reports
 from model.training.learner import Learner
@@ -27,7 +28,6 @@ from model.training.ranks import Ranks, join_ranks
 from model.training.recipe import Recipe, choose_recipe
 from model.training.resuming import claimed, earlier_run, require_unchanged
 from model.training.run import Progress, Run
-from model.training.run_files import PROBLEMS_FILE, STATE_FILE
 from model.training.start import starting_network
 from model.weights.calibration_set import write_calibration_set
 from model.weights.checkpoint import read_metadata, read_tensors

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from model.card import Label
+from model.card import Label, comparable
 from model.data.samples import Sample
 from model.defaults import MODEL
 from model.network.config import NetworkConfig
@@ -62,7 +62,7 @@ def adapt(
     )
     weights = pretrained.network.state_dict()
     rows = {
-        label.comparable_name: row
+        comparable(label.name): row
         for label, row in zip(pretrained.card.labels, old.label_rows, strict=True)
     }
     for name in ("class_head.weight", "class_head.bias"):
@@ -70,13 +70,13 @@ def adapt(
         # A new class starts as the average object.
         average = head[old.label_rows].mean(dim=0) + (_NEW_CLASS_BOOST if head.dim() == 1 else 0)
         kept = [
-            head[rows[key]] if (key := label.comparable_name) in rows else average
+            head[rows[key]] if (key := comparable(label.name)) in rows else average
             for label in labels
         ]
         weights[name] = torch.stack([*kept, head[-1]])
     weights["queries"] = _resize_queries(weights["queries"], queries)
     network.load_state_dict(weights)
-    return network, [n for n, label in enumerate(labels) if label.comparable_name not in rows]
+    return network, [n for n, label in enumerate(labels) if comparable(label.name) not in rows]
 
 
 def _resize_queries(pretrained: Tensor, count: int) -> Tensor:

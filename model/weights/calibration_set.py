@@ -10,8 +10,8 @@ import numpy as np
 
 from model.data.dataset import Dataset
 from model.data.samples import Sample
+from model.run_files import CALIBRATION_FILE
 from model.storage import read_versioned, staged
-from model.training.run_files import CALIBRATION_FILE
 
 FORMAT_VERSION = 1
 _TRAINING_PHOTOS = 32

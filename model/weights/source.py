@@ -7,7 +7,7 @@ from pathlib import Path
 
 from model.defaults import MODEL, MODEL_REVISION
 from model.errors import UserError
-from model.training.run_files import CALIBRATION_FILE, WEIGHTS_FILE
+from model.run_files import CALIBRATION_FILE, WEIGHTS_FILE
 
 HUB_WEIGHTS = "model.safetensors"
 HUB_CONFIG = "config.json"

@@ -35,8 +35,9 @@ def eval_command(
     import asyncio
 
     from model.data.dataset import load_dataset
+    from model.evaluation.split_choice import choose_split
     from service.detector import Detector
-    from service.evaluation import choose_split, evaluate
+    from service.evaluation import evaluate
 
     dataset = load_dataset(data)
     if dataset.problems:

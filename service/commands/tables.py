@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from model.data.records import printable
+from model.console import printable
 
 
 def echo_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

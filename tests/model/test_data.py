@@ -434,6 +434,45 @@ def test_a_class_folder_called_train_is_no_split(tmp_path):
     assert list(contents(load_dataset(tmp_path / "split"))["val"]) == ["3", "4", "5"]
 
 
+def test_background_folders_in_a_split_are_negatives(tmp_path):
+    write_yolo(tmp_path / "train", [0])
+    write_yolo(tmp_path / "val", [1])
+    write_images(tmp_path / "train/background", [2])
+    assert len(load_dataset(tmp_path).splits["train"]) == 2
+    write(tmp_path / "listed/1.png", scene(3)[0])
+    write(tmp_path / "data.yaml", "{train: [train, listed], val: val, names: [a, b], eval: {a: 1}}")
+    data = load_dataset(tmp_path)
+    assert len(data.splits["train"]) == 3
+    assert "data.yaml" not in messages(data)
+
+
+def test_a_val_folder_may_lie_inside_train(tmp_path):
+    for seed, folder in enumerate(("train", "train/val", "test")):
+        write_yolo(tmp_path / folder, [seed])
+    assert list(contents(load_dataset(tmp_path))["val"]) == ["1"]
+
+
+def test_a_stray_picture_does_not_hide_the_class_names(tmp_path):
+    write_yolo(tmp_path / "photos", [0])
+    write(tmp_path / "labels.txt", "blue\nred")
+    write(tmp_path / "plots/labels.png", scene(1)[0])
+    assert [label.name for label in load_dataset(tmp_path).labels] == ["blue", "red"]
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        ("train_damage_eval", "train"),
+        ("Damage Evaluation", None),
+        ("evaluation", "val"),
+        ("instances_eval", "val"),
+        ("holdout", "test"),
+    ],
+)
+def test_words_that_titles_have_too(name, split):
+    assert split_named([name]) == split
+
+
 def test_one_exif_reading_holds_for_the_whole_data_set(tmp_path):
     # Both give the stored size, and only the second box shows that they mean the upright photo.
     boxes = {"0": [("spot", (10, 20, 50, 40))], "1": [("spot", (80, 20, 120, 40))]}

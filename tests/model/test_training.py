@@ -162,8 +162,13 @@ def test_a_run_that_loses_a_photo_or_stops_early_keeps_its_work(
     assert best_ap(run) < 0
 
 
-@pytest.mark.parametrize(("steps_per_epoch", "due"), [(100, False), (5000, True)])
-def test_only_a_long_epoch_is_validated_before_its_end(trained_run, shapes, steps_per_epoch, due):
+@pytest.mark.parametrize(
+    ("steps_per_epoch", "step_seconds", "due"),
+    [(100, 1.0, False), (5000, 1.0, True), (5000, 40.0, True)],
+)
+def test_only_a_long_epoch_is_validated_before_its_end(
+    trained_run, shapes, steps_per_epoch, step_seconds, due
+):
     run = Run.load(trained_run)
     run = run.model_copy(
         update={"recipe": RECIPE.model_copy(update={"minutes": 10, "epochs": None})}
@@ -172,7 +177,7 @@ def test_only_a_long_epoch_is_validated_before_its_end(trained_run, shapes, step
     loop = Loop(
         Path(), run, load_dataset(shapes), None, Progress(seconds=200), follower, time.monotonic()
     )
-    loop._steps_per_epoch, loop._step_seconds = steps_per_epoch, [1.0]
+    loop._steps_per_epoch, loop._step_seconds = steps_per_epoch, [step_seconds]
     assert loop._validation_is_due(epoch_ended=False) == due
 
 
