@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from service.errors import BadParameterError
 from service.results import Result, to_result
 from service.scheduler import Scheduler
 from service.settings import EngineSettings
-from service.tiling import Tiling, tile_canvas
+from service.tiling import Tiling
 
 # A decoded image takes 4 bytes a pixel or more, so larger ones are decoded one at a time.
 _LARGE_PIXELS = 26e6
@@ -31,6 +32,7 @@ _MAX_DECODERS = 16
 
 # Called with the number of tiles before any is cut, and held until they are done.
 Reserve = Callable[[int], AbstractContextManager[object]]
+Cutter = Callable[[], Pixels]
 
 
 @dataclass(frozen=True)
@@ -93,39 +95,43 @@ class Detector:
         decoders = self._large_decoder if width * height > _LARGE_PIXELS else self._decoders
         tile_count = len(Tiling.plan((width, height), selection.tile).tiles_xyxy)
         with reserve(tile_count):
-            tiling, views_hwc = await loop.run_in_executor(
-                decoders, self._cut, source, selection.tile if tile_count else None
+            tiling, whole_hwc, cutters = await loop.run_in_executor(
+                decoders, self._decode, source, selection.tile
             )
-            whole, *tiles = await self._run(views_hwc, on_progress)
+            whole = await self._run(whole_hwc)
+            tiles = await self._run_tiles(cutters, on_progress)
         queries = tiling.merge(whole, tiles).above(selection.threshold)
         if selection.labels:
             queries = queries[np.isin(queries.labels, list(selection.labels))]
         return Found(queries, tiling.size_wh)
 
-    def _cut(self, source: ImageSource, tile: int | None) -> tuple[Tiling, list[Pixels]]:
-        """The whole image on its canvas, then each tile on its own."""
+    def _decode(self, source: ImageSource, tile: int | None) -> tuple[Tiling, Pixels, list[Cutter]]:
+        """The whole image on its canvas, and for each tile a function that cuts it."""
         card = self.model.card
         with metrics.STAGE_SECONDS.labels("decode").time():
-            # Without tiles, the decoder can skip the detail that the canvas has no room for.
-            photo = decode(source) if tile else decode(source, card.canvas_for)
-            tiling = Tiling.plan(photo.size_wh, tile)
-            views_hwc = [np.asarray(stretch(photo.image, card.canvas_for(photo.size_wh)))]
-            for tile_xyxy in tiling.tiles_xyxy.tolist():
-                cut = photo.image.crop(tile_xyxy)
-                views_hwc.append(np.asarray(stretch(cut, tile_canvas(card, cut.size))))
-            return tiling, views_hwc
+            photo = decode(source, lambda size_wh: Tiling.plan(size_wh, tile).working_size(card))
+            whole_hwc = np.asarray(stretch(photo.image, card.canvas_for(photo.size_wh)))
+        tiling = Tiling.plan(photo.size_wh, tile)
+        indices = range(len(tiling.tiles_xyxy))
+        return tiling, whole_hwc, [partial(tiling.cut, photo.image, n, card) for n in indices]
 
-    async def _run(self, views_hwc: list[Pixels], on_progress: Callable[[], None]) -> list[Queries]:
-        # Only enough tiles to keep the engine busy are queued, so that other images get a turn.
+    async def _run(self, pixels_hwc: Pixels) -> Queries:
+        return await asyncio.wrap_future(self.scheduler.submit(pixels_hwc))
+
+    async def _run_tiles(
+        self, cutters: list[Cutter], on_progress: Callable[[], None]
+    ) -> list[Queries]:
+        # Only enough are cut to keep the engine busy. That bounds memory, and gives others a turn.
         turns = asyncio.Semaphore((self.engine.streams + 1) * self.engine.max_batch)
+        loop = asyncio.get_running_loop()
 
-        async def run(view_hwc: Pixels) -> Queries:
+        async def run(cut: Cutter) -> Queries:
             async with turns:
-                queries = await asyncio.wrap_future(self.scheduler.submit(view_hwc))
+                queries = await self._run(await loop.run_in_executor(self._decoders, cut))
             on_progress()
             return queries
 
-        tasks = [asyncio.create_task(run(view_hwc)) for view_hwc in views_hwc]
+        tasks = [asyncio.create_task(run(cut)) for cut in cutters]
         try:
             return await asyncio.gather(*tasks)
         finally:

@@ -14,7 +14,7 @@ async def in_order(
     detector: Detector, selection: Selection, jobs: Iterator[Coroutine[Any, Any, T]]
 ) -> AsyncIterator[T]:
     """Runs a few jobs ahead, and yields their results in the order given."""
-    # One tiled image fills the engine by itself, and holds a canvas per tile.
+    # One tiled image fills the engine by itself.
     ahead = 3 * (1 if selection.tile else detector.engine.streams * detector.engine.max_batch)
     running: deque[asyncio.Task[T]] = deque()
     try:

@@ -10,11 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from model.canvas import STRIDE, SizeWH
 from model.card import ModelCard
 from model.geometry import Floats, areas
+from model.images import Pixels
 from model.queries import Queries
+from model.resizing import stretch
 from service.errors import BadParameterError
 
 MAX_TILES = 100
@@ -58,6 +61,21 @@ class Tiling:
         corners_xy = np.array([(left, top) for top in tops for left in lefts], np.int64)
         return cls(size_wh, np.hstack([corners_xy, np.minimum(corners_xy + tile, size_wh)]))
 
+    def working_size(self, card: ModelCard) -> SizeWH:
+        """The size to decode the image at, with no more detail than its views have room for."""
+        if not len(self.tiles_xyxy):
+            return card.canvas_for(self.size_wh)
+        tile_wh = self.tiles_xyxy[0, 2:]
+        shrinking = np.minimum(1, tile_canvas(card, tuple(tile_wh)) / tile_wh)
+        width, height = np.multiply(self.size_wh, shrinking).round().astype(int).tolist()
+        return width, height
+
+    def cut(self, image: Image.Image, index: int, card: ModelCard) -> Pixels:
+        """One tile on its canvas. `image` is at the working size."""
+        tile_xyxy = self.tiles_xyxy[index]
+        tile = image.crop(tuple(tile_xyxy * np.tile(np.divide(image.size, self.size_wh), 2)))
+        return np.asarray(stretch(tile, tile_canvas(card, tuple(tile_xyxy[2:] - tile_xyxy[:2]))))
+
     def merge(self, whole: Queries, tiles: Sequence[Queries]) -> Queries:
         if not tiles:
             return whole
@@ -78,8 +96,7 @@ class Tiling:
         nearest = np.abs(centres_xy[:, None] - tile_centres_xy).sum(axis=-1).argmin(axis=1)
         starts_xy, ends_xy = self.tiles_xyxy[nearest, :2], self.tiles_xyxy[nearest, 2:]
         margin = _EDGE * (ends_xy - starts_xy)
-        clear = ((starts_xy == 0) | (boxes_xyxy[:, :2] > starts_xy + margin)) & (
-            (ends_xy == self.size_wh) | (boxes_xyxy[:, 2:] < ends_xy - margin)
-        )
+        clear_start = (starts_xy == 0) | (boxes_xyxy[:, :2] > starts_xy + margin)
+        clear_end = (ends_xy == self.size_wh) | (boxes_xyxy[:, 2:] < ends_xy - margin)
         small = areas(boxes_xyxy) < _SMALL_PER_TILE * len(self.tiles_xyxy) * math.prod(self.size_wh)
-        return np.where(clear.all(axis=1) & small, nearest, -1)
+        return np.where((clear_start & clear_end).all(axis=1) & small, nearest, -1)

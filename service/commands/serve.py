@@ -34,7 +34,11 @@ def _usable_key(_context: click.Context, _option: click.Parameter, key: str | No
 @setting("max_requests", "Requests admitted at once. More get a 503.", type=click.IntRange(min=1))
 @setting("max_upload_mb", "The largest upload.", type=_POSITIVE)
 @setting("max_megapixels", "The largest image.", type=_POSITIVE)
-@setting("timeout", "Seconds for an upload to arrive, and again for its result.", type=_POSITIVE)
+@setting(
+    "timeout",
+    "Seconds for an upload to arrive, and again for its result or next tile.",
+    type=_POSITIVE,
+)
 @setting(
     "drain_seconds",
     "After SIGTERM, turn /ready red but accept requests for this long.",

@@ -7,6 +7,8 @@ from prometheus_client import Gauge
 
 from service.errors import UnavailableError
 
+_TILES_SHARE = 0.25
+
 
 class Admission:
     """Counts slots. Only the event loop touches it, so it needs no lock."""
@@ -20,8 +22,9 @@ class Admission:
         return self._take(1, allowed=self._used < self._capacity)
 
     def extend(self, tiles: int) -> AbstractContextManager[None]:
-        """A slot per tile. One request at a time may overdraw, so that large ones get a turn."""
-        return self._take(tiles, allowed=not tiles or self._used <= self._capacity)
+        """A slot per tile, up to a share, so that one large image cannot shut others out."""
+        slots = min(tiles, int(self._capacity * _TILES_SHARE))
+        return self._take(slots, allowed=self._used + slots <= self._capacity)
 
     @contextmanager
     def _take(self, slots: int, *, allowed: bool) -> Iterator[None]:

@@ -68,11 +68,11 @@ class Gateway:
     async def detect(self, request: Request, file: IO[bytes], selection: Selection) -> Result:
         """Gives up, and drops the queued work, when the client leaves or the deadline passes."""
         seconds = self.settings.timeout
-        deadline = asyncio.timeout(seconds)
+        deadline, waiting = asyncio.timeout(seconds), True
 
         def renew() -> None:
             """Each finished tile starts the clock again, as a hundred may take minutes."""
-            if not deadline.expired() and not departure.done():
+            if waiting and not deadline.expired() and not self.is_draining():
                 deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
         detection = self.detector.detect(file, selection, self._admission.extend, renew)
@@ -88,6 +88,7 @@ class Gateway:
         except TimeoutError:
             raise UnavailableError(f"The image was not processed within {seconds:g} s.") from None
         finally:
+            waiting = False
             work.cancel()
             departure.cancel()
             del work  # Its exception refers to this frame, and the cycle would outlive the request.

@@ -46,27 +46,29 @@ def test_excess_gets_a_503_that_an_uploading_client_can_read(engine):
     assert gauge(metrics.ADMITTED) == 0
 
 
-def test_tiles_count_against_admission(engine):
+def test_tiles_count_against_admission_but_leave_room_for_others(engine):
     engine.gate.clear()
     with serving(scripted_detector(engine), max_requests=4) as client, ThreadPoolExecutor() as pool:
-        tiled = pool.submit(client.post, "/detect?tile=64", content=PHOTO)
-        wait_until(lambda: engine.calls)
-        assert client.post("/detect", content=PHOTO).status_code == 503
+        admitted = []
+        for path, slots in (("/detect?tile=64", 2), ("/detect", 3)):
+            admitted.append(pool.submit(client.post, path, content=PHOTO))
+            wait_until(lambda slots=slots: gauge(metrics.ADMITTED) == slots)
+        assert client.post("/detect?tile=64", content=PHOTO).status_code == 503
         engine.gate.set()
-        assert tiled.result().status_code == 200
-    assert len(engine.calls) == 1 + 4 * 2
+        assert [future.result().status_code for future in admitted] == [200, 200]
+    assert len(engine.calls) == 1 + 4 * 2 + 1
 
 
 def test_an_image_does_not_wait_for_all_of_anothers_tiles(client, engine):
-    engine.gate.clear()
+    engine.fails = lambda _: len(engine.calls) == 1 and engine.gate.clear()  # after the whole view
     with ThreadPoolExecutor() as pool:
         tiled = pool.submit(client.post, "/detect?tile=64", content=PHOTO)
-        wait_until(lambda: engine.calls and gauge(metrics.QUEUE_DEPTH) == 1)
+        wait_until(lambda: len(engine.calls) == 2 and gauge(metrics.QUEUE_DEPTH) == 1)
         plain = pool.submit(client.post, "/detect", content=encoded(Image.new("L", (9, 9), 255)))
         wait_until(lambda: gauge(metrics.QUEUE_DEPTH) == 2)
         engine.gate.set()
         assert (tiled.result().status_code, plain.result().status_code) == (200, 200)
-    assert [pixels for pixels, _ in engine.calls].index([255]) == 2
+    assert [pixels for pixels, _ in engine.calls].index([255]) == 3
 
 
 def test_each_finished_tile_renews_the_deadline(engine):

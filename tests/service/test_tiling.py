@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from model.geometry import areas
 from model.queries import Queries
 from service.tiling import Tiling, tile_canvas
+from tests.support.servers import CARD
 
 SIDES = st.integers(300, 5000)
 
@@ -64,3 +66,15 @@ def test_tiles_are_enlarged_as_the_training_photos_were(published, tile, side):
     assert tile_canvas(published.card, (tile, tile)) == (side, side)
     unknown = published.card.model_copy(update={"enlargement": None})
     assert tile_canvas(unknown, (tile, tile)) == (896, 896)
+
+
+@given(st.integers(1, 900), st.integers(301, 900), st.integers(130, 300))
+def test_each_tile_shows_its_own_part_of_the_image(width, height, tile):
+    tiling = Tiling.plan((width, height), tile)
+    ramp = Image.linear_gradient("L")
+    image = Image.merge("RGB", (ramp.transpose(Image.Transpose.TRANSPOSE), ramp, ramp))
+    image = image.resize(tiling.working_size(CARD))
+    for index, tile_xyxy in enumerate(tiling.tiles_xyxy):
+        centre_xy = (tile_xyxy[:2] + tile_xyxy[2:]) / 2 / (width, height)
+        colour = tiling.cut(image, index, CARD).mean(axis=(0, 1))
+        np.testing.assert_allclose(colour[:2], 255 * centre_xy, atol=2)
