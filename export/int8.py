@@ -40,12 +40,10 @@ def to_int8(fp32: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
     grids = {
         tensor: _grid(*ranges[name]) for tensor, name in activations_to_quantise(graph).items()
     }
+    stem = _convolutions(graph)[0]
+    grey = _centre_on_grey(stem, constants)
     # The pixels get their own bytes back, so they need no range and lose nothing.
-    mean_rgb = numpy_helper.to_array(constants["mean"]).ravel()
-    grids[_convolutions(graph)[0].input[0]] = {
-        "scale": np.ones_like(mean_rgb),
-        "zero": mean_rgb.round().astype(np.uint8),
-    }
+    grids[stem.input[0]] = _grid(-grey, 255 - grey)
 
     def declare(prefix: str, **arrays: NDArray[np.generic]) -> list[str]:
         named = {f"{prefix}.{role}": array for role, array in arrays.items()}
@@ -78,6 +76,22 @@ def to_int8(fp32: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
 
 def _convolutions(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     return [node for node in graph.node if node.op_type == "Conv"]
+
+
+def _centre_on_grey(stem: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> int:
+    """An int8 convolution takes one zero point for all channels, so the mean colour becomes a grey.
+
+    The bias makes up the difference, and only the padding changes its tint.
+    """
+    mean, weight_oihw = (numpy_helper.to_array(constants[name]) for name in ("mean", stem.input[1]))
+    grey = np.full_like(mean, mean.mean().round())
+    bias = (weight_oihw * (grey - mean)).sum(axis=(1, 2, 3))
+    if len(stem.input) > 2:  # The trace leaves out a bias of zeros.
+        bias += numpy_helper.to_array(constants.pop(stem.input.pop()))
+    stem.input.append("stem.bias")
+    for name, array in (("mean", grey), ("stem.bias", bias)):
+        constants[name] = numpy_helper.from_array(array, name)
+    return int(grey.max())
 
 
 def _grid(low: float, high: float) -> dict[str, NDArray[np.generic]]:

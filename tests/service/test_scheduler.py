@@ -1,4 +1,5 @@
 from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -76,10 +77,11 @@ def test_real_results_are_the_same_alone_and_in_any_batch(published):
     images = [
         np.roll(probe_pixels((192, 128) if n % 3 else (128, 128)), 9 * n, axis=1) for n in range(9)
     ]
+    engine.run = mock.Mock(wraps=engine.run)
     with closing(Scheduler(engine)) as scheduler:
         alone = [scheduler.submit(pixels).result() for pixels in images]
         together = [future.result() for future in [scheduler.submit(pixels) for pixels in images]]
-    assert max(shape[0] for shape in engine._bindings) > 1
+    assert max(len(call.args[0]) for call in engine.run.call_args_list) > 1
     for single, batched in zip(alone, together, strict=True):
         np.testing.assert_allclose(batched.scores, single.scores, atol=1e-4)
         np.testing.assert_allclose(batched.boxes_xyxy, single.boxes_xyxy, atol=1e-4)
