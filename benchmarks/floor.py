@@ -1,11 +1,12 @@
 """The least time that this CPU needs for one image: the model's products at its best rates."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import onnx
@@ -43,12 +44,10 @@ def count_products(graph_file: Path, canvas_wh: tuple[int, int]) -> Counter[str]
     return products
 
 
-def best_rate(work: Callable[[], object], products: int) -> float:
+def best_rate(seconds: Callable[[], float], products: int) -> float:
     times = []
     while sum(times) < SECONDS:
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
+        times.append(seconds())
     return products / min(times)
 
 
@@ -70,14 +69,22 @@ def convolution_rate(precision: str, kernel: int) -> float:
         "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
         "INFERENCE_NUM_THREADS": cores,
         "NUM_STREAMS": str(cores),
+        "PERF_COUNT": True,
     }
     compiled = openvino.Core().compile_model(openvino.Model([node], [pixels]), "CPU", config)
-    requests = [compiled.create_infer_request() for _ in range(cores)]
     features_nchw = rng.random((1, CHANNELS, SIDE, SIDE), np.float32)
     cells = sum((SIDE - (kernel - 1) * layer) ** 2 for layer in range(1, LAYERS + 1))
+
+    def kernel_seconds(request: openvino.InferRequest) -> float:
+        """The convolutions' own time, as a mean of the runs so far."""
+        request.infer(features_nchw)
+        layers = [layer for layer in request.profiling_info if layer.node_type == "Convolution"]
+        return sum(layer.real_time.total_seconds() for layer in layers)
+
+    requests = [compiled.create_infer_request() for _ in range(cores)]
     with ThreadPoolExecutor(cores) as pool:
         return best_rate(
-            lambda: list(pool.map(lambda request: request.infer(features_nchw), requests)),
+            lambda: min(pool.map(kernel_seconds, requests)),
             cores * cells * (CHANNELS * kernel) ** 2,
         )
 
@@ -87,8 +94,10 @@ def matrix_rate(precision: str) -> float:
     ones = torch.ones(MATRIX_SIDE, MATRIX_SIDE)
     matrix = {"int8": ones.char(), "bf16": ones.bfloat16(), "fp32": ones.numpy()}[precision]
     if precision == "int8":
-        return best_rate(lambda: torch._int_mm(matrix[:256], matrix), 256 * MATRIX_SIDE**2)
-    return best_rate(lambda: matrix @ matrix, MATRIX_SIDE**3)
+        product, rows = partial(torch._int_mm, matrix[:256], matrix), 256
+    else:
+        product, rows = lambda: matrix @ matrix, MATRIX_SIDE
+    return best_rate(partial(timeit, product, number=1), rows * MATRIX_SIDE**2)
 
 
 def measure_floor() -> float:
