@@ -74,7 +74,7 @@ class _ConvFeedForward(nn.Module):
         self.reduce = _pointwise(reduce.weight, reduce.bias)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        row_nchw = (tokens * self.levelling)[:, None].permute(0, 3, 1, 2)
+        row_nchw = (tokens[:, None] * self.levelling).permute(0, 3, 1, 2)
         change_nchw = self.reduce(self.expand(row_nchw).relu())
         result: Tensor = self.norm(tokens + change_nchw.permute(0, 2, 3, 1).squeeze(1))
         return result
