@@ -107,8 +107,10 @@ def quantise_weight(
     Without VNNI, x86 sums the products of two neighbouring input channels in 16 bits, so each such
     pair of weights must sum to 128 at most. That is far less than the bit lost with 7-bit weights.
     """
-    pair_sums = weight_oihw[:, :-1:2] + weight_oihw[:, 1::2]
-    largest = np.abs(np.concatenate([weight_oihw, pair_sums], axis=1)).max(axis=(1, 2, 3))
+    taps = weight_oihw.transpose(0, 2, 3, 1).reshape(len(weight_oihw), -1)
+    # Engines pad three channels to four, or pack them, so there any two neighbours may pair up.
+    step = 1 if weight_oihw.shape[1] % 2 else 2
+    largest = np.abs(np.hstack([taps, taps[:, :-1:step] + taps[:, 1::step]])).max(axis=1)
     scale = (np.maximum(largest, 1e-10) / 126.5).astype(np.float32)
     kernels = (weight_oihw / scale[:, None, None, None]).reshape(*weight_oihw.shape[:2], -1)
     return _round_keeping_sums(kernels).astype(np.int8).reshape(weight_oihw.shape), scale
