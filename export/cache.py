@@ -12,7 +12,7 @@ from pathlib import Path
 from export.folder import GRAPHS, MANIFEST, ExportedModel, is_exported
 from model.errors import UserError
 from model.storage import sha256_of
-from model.weights.source import find_source
+from model.weights.source import Source, find_source
 
 # Raise this whenever the same weights would export differently, so that caches are rebuilt.
 EXPORTER_VERSION = 2
@@ -43,6 +43,13 @@ def require_torch(name: str) -> None:
         )
 
 
+def _calibration_obstacle(source: Source) -> str | None:
+    from model.weights.calibration_set import read_calibration_set
+
+    photos = read_calibration_set(source.weights.parent)
+    return photos.obstacle() if photos else None
+
+
 def _cached_export(name: str) -> Path:
     import filelock
     import platformdirs
@@ -51,6 +58,10 @@ def _cached_export(name: str) -> Path:
     contents = " ".join([str(EXPORTER_VERSION), *map(sha256_of, source.files)])
     key = hashlib.sha256(contents.encode()).hexdigest()[:16]
     entry = platformdirs.user_cache_path("detr-service") / key
+    if not is_exported(entry / "model") and (obstacle := _calibration_obstacle(source)):
+        log.warning("Running without int8, because %s.", obstacle)
+        # Kept apart, so that int8 is made once the photos are back.
+        entry = entry.with_name(f"{key}-uncalibrated")
     folder = entry / "model"
     if not is_exported(folder):
         log.info("Exporting %s. This takes about a minute, once.", name)

@@ -66,9 +66,13 @@ def _write_checked(
     log.info("Comparing the %s model with PyTorch", form)
     path = folder / GRAPHS[form]
     onnx.save(model, path)
-    engine = OnnxRuntimeEngine(path, "cpu", form)
-    for case in cases:
-        if fault := mismatch(engine.run(case.images_nhwc), case.expected, tolerance_for(form)):
+    try:
+        engine = OnnxRuntimeEngine(path, "cpu", form)
+        results = [engine.run(case.images_nhwc) for case in cases]
+    except Exception as error:  # onnxruntime's exceptions share no base class.
+        return f"the {form} model does not run: {error}"
+    for outputs, case in zip(results, cases, strict=True):
+        if fault := mismatch(outputs, case.expected, tolerance_for(form)):
             return f"the {form} model does not match PyTorch: {fault}"
     return None
 
@@ -80,12 +84,8 @@ def _write_int8(
         return _write_checked(folder, "int8", to_int8(fp32, ranges), cases)
     if not (photos := read_calibration_set(source.weights.parent)):
         return "only a run of `detr train` names photos to calibrate it on"
-    for path in (*photos.train, *(sample.path for sample in photos.val)):
-        if not path.is_file():
-            return (
-                f"the run's data has moved ({path} is gone). `detr train --resume` with the "
-                "new --data mends that"
-            )
+    if obstacle := photos.obstacle():
+        return obstacle
     int8 = to_int8(fp32, measure_ranges(fp32, card, photos.train))
     if fault := _write_checked(folder, "int8", int8, cases):
         return fault

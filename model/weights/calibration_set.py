@@ -10,6 +10,7 @@ import numpy as np
 
 from model.data.dataset import Dataset
 from model.data.samples import Sample
+from model.images import ImageError, decode
 from model.run_files import CALIBRATION_FILE
 from model.storage import read_versioned, staged
 
@@ -29,6 +30,18 @@ _ARRAYS = {
 class CalibrationSet:
     train: list[Path]
     val: list[Sample]
+
+    def obstacle(self) -> str | None:
+        """Why these photos cannot be used now, if so."""
+        for path in (*self.train, *(sample.path for sample in self.val)):
+            try:
+                decode(path, lambda _: (1, 1))
+            except ImageError as error:
+                return (
+                    f"it needs the run's photos. {path}: {error.message} If the data has moved, "
+                    "name its place with `detr train --resume --data`"
+                )
+        return None
 
 
 def write_calibration_set(run: Path, data: Dataset) -> None:

@@ -7,18 +7,23 @@ import sys
 import numpy as np
 import onnx
 import onnxruntime
+import platformdirs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.harness import free_port
-from export import exporter
+from export import cache, exporter
+from export.calibration import measure_ranges
+from export.engines.onnx_runtime import OnnxRuntimeEngine
 from export.folder import ExportedModel
-from export.int8 import quantise_weight
-from export.probe import probe_pixels
+from export.int8 import quantise_weight, to_int8
+from export.probe import PHOTO, REDUCED, Probe, mismatch, probe_pixels
 from export.served import Served
+from model.data.dataset import load_dataset
 from model.errors import UserError
 from model.storage import staged
+from model.weights.calibration_set import write_calibration_set
 from model.weights.checkpoint import load_checkpoint, save_checkpoint
 from model.weights.source import Source
 from tests.support.servers import run_detr
@@ -101,11 +106,45 @@ def test_a_mismatch_fails_fp32_and_only_drops_a_reduced_form(tmp_path, monkeypat
     assert "fp16 is left out" in caplog.text
     assert [path.name for path in output.glob("*.onnx")] == ["model.onnx"]
 
+    monkeypatch.setattr(exporter, "to_fp16", lambda _: onnx.ModelProto())
+    exporter.export(source, output)
+    assert "the fp16 model does not run" in caplog.text
+
     spoil(traced)
     with pytest.raises(UserError, match="fp32 model does not match"):
         exporter.export(source, output)
     ExportedModel.open(output).verified("model.onnx")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "weights.safetensors"]
+
+
+def test_a_stem_without_a_bias_runs_in_int8(trained_export, tmp_path):
+    fp32 = onnx.load(trained_export / "model.onnx")
+    assert len(next(node for node in fp32.graph.node if node.op_type == "Conv").input) == 2
+    ranges = measure_ranges(fp32, ExportedModel.open(trained_export).card, [PHOTO])
+    onnx.save(to_int8(fp32, ranges), tmp_path / "int8.onnx")
+    probe = Probe.load(trained_export / "probe.npz")
+    outputs = OnnxRuntimeEngine(tmp_path / "int8.onnx", "cpu", "int8").run(probe.images_nhwc)
+    assert mismatch(outputs, probe.expected, REDUCED) is None
+
+
+def test_an_export_made_while_the_data_was_away_is_not_kept(
+    tiny_weights, trained_export, shapes, tmp_path, monkeypatch, caplog
+):
+    def export(command, **_):
+        shutil.copytree(trained_export, command[3].removeprefix("--output="))
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.setattr(cache.subprocess, "run", export)
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda _: tmp_path / "cache")
+    data, weights = shutil.copytree(shapes, tmp_path / "data"), shutil.copy(tiny_weights, tmp_path)
+    write_calibration_set(tmp_path, load_dataset(data))
+    data.rename(tmp_path / "away")
+    without = cache.open_model(weights).folder
+    assert "png: No such file" in caplog.text
+    (tmp_path / "away").rename(data)
+    calibrated = cache.open_model(weights).folder
+    shutil.rmtree(data)
+    assert cache.open_model(weights).folder == calibrated != without
 
 
 def test_export_does_not_replace_a_users_folder(tiny_weights, tmp_path):
@@ -130,7 +169,9 @@ def test_int8_weights_cannot_saturate_without_vnni(seed):
         np.random.default_rng(seed).standard_t(3, (4, 3 + seed % 6, 3, 3)).astype(np.float32)
     )
     values, scale = quantise_weight(weight_oihw)
-    assert 255 * np.abs(values[:, :-1:2].astype(int) + values[:, 1::2]).max() < 2**15
+    packed = values.transpose(0, 2, 3, 1).reshape(4, -1)  # as onnxruntime lays out the stem
+    for layout in (values, packed):
+        assert 255 * np.abs(layout[:, :-1:2].astype(int) + layout[:, 1::2]).max() < 2**15
     errors = values - weight_oihw / scale[:, None, None, None]
     assert np.abs(errors).max() < 1
     assert np.abs(errors.sum(axis=(2, 3))).max() <= 0.501
