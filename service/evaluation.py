@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from tqdm import tqdm
 
-from model.card import Label, comparable
+from model.card import Label, find_classes
 from model.data.dataset import Dataset
 from model.data.samples import Sample
 from model.errors import UserError
@@ -52,14 +52,11 @@ async def evaluate(
 def _join_classes(ours: Sequence[Label], models: Sequence[Label]) -> tuple[list[str], np.ndarray]:
     """The data's classes, then the model's others; and each model class's place among them."""
     names = [label.name for label in ours]
-    loose = {comparable(label.name): index for index, label in enumerate(ours)}
     places = []
-    for label in models:
-        if label.name not in names and comparable(label.name) not in loose:
+    for label, place in zip(models, find_classes(models, ours), strict=True):
+        places.append(len(names) if place is None else place)
+        if place is None:
             names.append(label.name)
-        places.append(
-            names.index(label.name) if label.name in names else loose[comparable(label.name)]
-        )
     unknown = [label.name for index, label in enumerate(ours) if index not in places]
     if len(unknown) == len(ours):
         listed = ", ".join(unknown[:10])

@@ -25,7 +25,7 @@ def choose_split(
     held_out = trained_on(data.samples) and not trained_on(data.splits.get("val", []))
     whole = data.val_is_made and not held_out and not has_objects(data.splits.get("test", ()))
     name, samples = _named_split(data, path, split, whole)
-    if name != "train" and trained_on(samples):
+    if name != "train" and marks.union(card.pretrained_on).intersection(data.marks(samples)):
         log.warning("The model was trained on photos among these, so its scores are too high.")
     return name, samples
 

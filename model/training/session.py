@@ -104,7 +104,10 @@ def _checked_data(path: Path) -> Dataset:
 
 def _begun(options: Options, data_path: Path, data: Dataset, ranks: Ranks) -> tuple[Run, Detr]:
     notes = read_metadata(find_source(options.start).weights) if options.start else {}
+    pretrained_on: tuple[str, ...] = ()
     if "recipe" in notes:
+        card = ModelCard.model_validate_json(notes["card"])
+        pretrained_on = tuple(dict.fromkeys((*(card.trained_on or ()), *card.pretrained_on)))
         # What the earlier run knew about its subject still holds.
         known = Recipe.model_validate_json(notes["recipe"])
         flips = known.flips if options.flips is None else options.flips
@@ -123,6 +126,7 @@ def _begun(options: Options, data_path: Path, data: Dataset, ranks: Ranks) -> tu
             labels=data.labels,
             canvases_wh=make_canvases(recipe.image_size),
             trained_on=data.marks(data.splits["train"])[:_MARKED_PHOTOS],
+            pretrained_on=pretrained_on,
         ),
     )
     return run, network

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from model.card import Label, comparable
+from model.card import Label, find_classes
 from model.data.samples import Sample
 from model.defaults import MODEL
 from model.network.config import NetworkConfig
@@ -61,22 +61,16 @@ def adapt(
         old.model_copy(update={"classes": len(labels), "unused_classes": (), "queries": queries})
     )
     weights = pretrained.network.state_dict()
-    rows = {
-        comparable(label.name): row
-        for label, row in zip(pretrained.card.labels, old.label_rows, strict=True)
-    }
+    known = find_classes(labels, pretrained.card.labels)
     for name in ("class_head.weight", "class_head.bias"):
         head = weights[name]
         # A new class starts as the average object.
         average = head[old.label_rows].mean(dim=0) + (_NEW_CLASS_BOOST if head.dim() == 1 else 0)
-        kept = [
-            head[rows[key]] if (key := comparable(label.name)) in rows else average
-            for label in labels
-        ]
+        kept = [average if index is None else head[old.label_rows[index]] for index in known]
         weights[name] = torch.stack([*kept, head[-1]])
     weights["queries"] = _resize_queries(weights["queries"], queries)
     network.load_state_dict(weights)
-    return network, [n for n, label in enumerate(labels) if comparable(label.name) not in rows]
+    return network, [n for n, index in enumerate(known) if index is None]
 
 
 def _resize_queries(pretrained: Tensor, count: int) -> Tensor:

@@ -84,6 +84,7 @@ def test_training_further_keeps_the_runs_size_and_flips(trained_run, shapes, tmp
     session.train(Options(tmp_path, shapes, epochs=1, start=str(start), device="cpu"), 0)
     recipe = Run.load(tmp_path).recipe
     assert (recipe.flips, recipe.image_size, recipe.epochs) == (False, 96, 1)
+    assert Run.load(tmp_path).card.pretrained_on == Run.load(trained_run).card.trained_on
     moved = shutil.copytree(shapes, tmp_path / "moved")
     session.train(Options(tmp_path, moved, resume=True, device="cpu"), 0)
     assert read_calibration_set(tmp_path).train[0].is_relative_to(moved)
@@ -242,6 +243,14 @@ def test_fine_tuning_keeps_matching_rows_and_grows_the_queries():
     torch.testing.assert_close(network.queries[:8], pretrained.network.queries)
     assert len(network.queries.unique(dim=0)) == 20
     assert new_classes == [1]
+
+
+@pytest.mark.parametrize(("known", "new"), [(("K", "k"), []), (("K", "q"), [1])])
+def test_classes_that_differ_only_in_case_keep_their_own_rows(known, new):
+    pretrained = tiny_checkpoint(known)
+    network, new_classes = adapt(pretrained, tiny_checkpoint(("K", "k")).card.labels, queries=8)
+    same = (network.class_head.weight == pretrained.network.class_head.weight).all(dim=1)
+    assert new_classes == new == (~same).nonzero().flatten().tolist()
 
 
 def test_the_head_fit_learns_a_rare_class_and_leaves_known_rows_alone():

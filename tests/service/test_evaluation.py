@@ -34,9 +34,10 @@ def test_the_training_folder_is_known_again_after_it_has_grown(tmp_path):
     assert choose_split(after, tmp_path, None, card) == ("val", after.splits["val"])
 
 
-def test_photos_that_were_trained_on_are_never_called_held_out(tmp_path, caplog):
+@pytest.mark.parametrize("field", ["trained_on", "pretrained_on"])
+def test_photos_that_were_trained_on_are_never_called_held_out(tmp_path, caplog, field):
     data = load_dataset(write_coco(tmp_path, train=range(10), val=[10]))
-    card = CARD.model_copy(update={"trained_on": data.marks(data.splits["train"])[:1]})
+    card = CARD.model_copy(update={field: data.marks(data.splits["train"])[:1]})
     name, samples = choose_split(load_dataset(tmp_path / "train"), tmp_path / "train", None, card)
     assert (name, len(samples)) == ("all", 10)
     assert "was trained on" in caplog.text
