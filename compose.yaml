@@ -48,9 +48,11 @@ x-training: &training
   command:
     - sh
     - -c
-    - >-
-      detr train --data data --output "runs/$$RUN" --resume $$TRAIN_OPTIONS &&
-      detr export "runs/$$RUN" --output "runs/$$RUN/exported"
+    - |
+      detr train --data data --output "runs/$$RUN" --resume $$TRAIN_OPTIONS &
+      trap 'kill $$!; wait $$!; exit 130' INT TERM  # so that the run saves before the shell exits
+      wait $$! && exec detr export "runs/$$RUN" --output "runs/$$RUN/exported"
+  stop_grace_period: 5m
   environment:
     RUN: ${RUN:-latest}
     TRAIN_OPTIONS:

@@ -110,6 +110,7 @@ class Loop:
                 validating = validation_is_due or progress.finished
                 if epoch_ended or validating:
                     self._add_row(validating)
+                    stopping = any(self._ranks.gather(stop.is_set()))  # Validating takes a while.
                 if progress.finished or stopping or self._save_is_due(epoch_ended or validating):
                     self._save()
                 bar.set_postfix(
