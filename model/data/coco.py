@@ -4,7 +4,8 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,26 +36,40 @@ def read_coco(files: Files, candidates: Sequence[Path], result: Annotations) -> 
             for path in candidates
             if not path.name.startswith(("captions_", "person_keypoints_"))
         ]
-    splits = {path: _split_of(path, files, alone=len(candidates) == 1) for path in candidates}
+    documents = dict(_documents(candidates, result))
+    splits = {path: _split_of(path, files, alone=len(documents) == 1) for path in documents}
     parents = set()
-    for path in sorted(candidates, key=lambda path: splits[path] not in ("train", None)):
-        try:
-            document = json.loads(path.read_bytes())
-            missing = _SECTIONS - document.keys() if isinstance(document, dict) else _SECTIONS
-            if not missing:
-                _read_document(document, path, splits[path], files, result)
-                parents |= {
-                    clean_name(c.get("supercategory"))
-                    for c in document["categories"]
-                    if c.get("supercategory") != c["name"]
-                }
-            elif len(missing) == 1:  # With more missing, it is some other JSON file.
-                result.report(path, f"skipped: it has no `{missing.pop()}`")
-        except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
-            result.report(path, f"skipped: not valid COCO JSON ({type(error).__name__}: {error})")
+    for path in sorted(documents, key=lambda path: splits[path] not in ("train", None)):
+        document = documents.pop(path)
+        with _skipped_if_invalid(path, result):
+            _read_document(document, path, splits[path], files, result)
+            parents |= {
+                clean_name(c.get("supercategory"))
+                for c in document["categories"]
+                if c.get("supercategory") != c["name"]
+            }
     # Roboflow adds a category that only groups the others.
     for name in parents - {box.name for image in result.images for box in image.boxes}:
         result.class_ids.pop(name, None)
+
+
+def _documents(candidates: Sequence[Path], result: Annotations) -> Iterator[tuple[Path, Json]]:
+    for path in candidates:
+        with _skipped_if_invalid(path, result):
+            document = json.loads(path.read_bytes())
+            missing = _SECTIONS - document.keys() if isinstance(document, dict) else _SECTIONS
+            if not missing:
+                yield path, document
+            elif len(missing) == 1:  # With more missing, it is some other JSON file.
+                result.report(path, f"skipped: it has no `{missing.pop()}`")
+
+
+@contextmanager
+def _skipped_if_invalid(path: Path, result: Annotations) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
+        result.report(path, f"skipped: not valid COCO JSON ({type(error).__name__}: {error})")
 
 
 def _split_of(path: Path, files: Files, alone: bool) -> str | None:

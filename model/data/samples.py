@@ -1,4 +1,4 @@
-"""From a label file's entry to a checked sample: the photo decodes, and its boxes lie on it."""
+"""From a label file's entry to a sample, whose boxes are checked against the photo."""
 
 import math
 from collections.abc import Iterable

@@ -503,6 +503,7 @@ def test_photos_uploaded_under_one_name_are_not_copies(tmp_path):
 def test_a_word_inside_a_sole_files_title_is_no_split(tmp_path, name, split):
     write_images(tmp_path, [0])
     write(tmp_path / f"{name}.json", coco_document([0]))
+    write(tmp_path / "notes.json", {"camera": "left"})
     assert list(load_dataset(tmp_path).splits) == [split]
 
 
