@@ -99,6 +99,7 @@ class Detector:
                 decoders, self._decode, source, selection.tile
             )
             whole = await self._run(whole_hwc)
+            on_progress()
             tiles = await self._run_tiles(cutters, on_progress)
         queries = tiling.merge(whole, tiles).above(selection.threshold)
         if selection.labels:
