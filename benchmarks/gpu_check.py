@@ -100,7 +100,7 @@ def check_training(device: str) -> bool:
             learner.step((images_nhwc, targets), step, 0.3)["loss"]
             for step in range(TRAINING_STEPS)
         ]
-    print_header("Training in", "First loss", f"After {TRAINING_STEPS} steps")
+    print_header(f"Training in | First loss | After {TRAINING_STEPS} steps")
     print_row(ranks.half_precision or torch.float32, losses[0], losses[-1])
     return losses[-1] < losses[0]
 
