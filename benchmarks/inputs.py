@@ -39,7 +39,7 @@ def write_video(
     pixels_hwc = np.asarray(collage(paths, size_wh))
     with av.open(path, "w") as container:
         stream = container.add_stream("h264", 30, {"preset": "ultrafast"})
-        stream.width, stream.height = size_wh
+        stream.cctx.width, stream.cctx.height = size_wh
         for n in range(frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(pixels_hwc, n, 1))))
         container.mux(stream.encode())

@@ -41,9 +41,10 @@ class _Video:
         self.path = path
         self._container = av.open(str(path.absolute()), "w")
         self._stream = self._container.add_stream("h264", frame.rate, {"preset": "veryfast"})
+        encoder = self._stream.cctx
         # H.264's usual pixel format needs even sides.
-        self._stream.width, self._stream.height = (side + side % 2 for side in image.size)
-        self._stream.codec_context.time_base = _CLOCK
+        encoder.width, encoder.height = (side + side % 2 for side in image.size)
+        encoder.time_base = _CLOCK
         self._last_tick = -1
 
     def add(self, image: Image.Image, frame: Frame) -> None:

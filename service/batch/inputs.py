@@ -4,10 +4,10 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 
 import av
+from av import AVRational
 from PIL import Image
 
 from model.images import SUFFIXES, ImageSource
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class Frame:
     number: int
     seconds: float
-    rate: Fraction
+    rate: AVRational
 
 
 @dataclass(frozen=True)
@@ -91,15 +91,15 @@ def _unique_names(files: Sequence[Path]) -> Iterator[str]:
 
 def _read_video(path: Path, name: str) -> Iterator[Item | Unreadable]:
     try:
-        with av.open(str(path.absolute()), metadata_errors="replace") as container:
+        with av.open(str(path.absolute())) as container:
             if not container.streams.video:
                 yield Unreadable(path, "This file has no video track.")
                 return
             stream = container.streams.video[0]
-            rate = stream.guessed_rate or Fraction(25)
+            rate = stream.guessed_rate or AVRational(25)
             start, count = None, 0
             for count, frame in enumerate(container.decode(stream), 1):
-                seconds = float((count - 1) / rate) if frame.pts is None else frame.time
+                seconds = float((count - 1) / rate) if frame.time is None else frame.time
                 start = seconds if start is None else start
                 image = Image.fromarray(frame.to_ndarray(format="rgb24"))
                 # Phones store frames as the sensor saw them, with the turn as a tag.

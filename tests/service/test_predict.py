@@ -72,14 +72,18 @@ def test_inputs_are_never_overwritten(predict, photos):
 
 def test_a_phone_video_comes_out_upright(predict, tmp_path):
     with av.open(tmp_path / "phone.mp4", "w") as container:
+        container.metadata["title"] = "cafe"
         stream = container.add_stream("h264", 10, {"crf": "5"})
-        stream.width, stream.height = 96, 128
+        stream.cctx.width, stream.cctx.height = 96, 128
         stream.set_display_rotation(-90)
         for seed in range(4):
             container.mux(
                 stream.encode(av.VideoFrame.from_image(scene(seed)[0].rotate(90, expand=True)))
             )
         container.mux(stream.encode())
+    # Cameras write tags in other encodings than UTF-8.
+    before, after = (tmp_path / "phone.mp4").read_bytes().split(b"cafe")
+    (tmp_path / "phone.mp4").write_bytes(before + "café".encode("latin-1") + after)
     lines, _ = predict(tmp_path / "phone.mp4", "--output", tmp_path / "out")
     assert [(line["frame"], line["time"], line["width"]) for line in lines] == [
         (n, n / 10, 128) for n in range(4)
