@@ -11,10 +11,12 @@ from pycocotools.cocoeval import COCOeval
 
 from benchmarks.harness import Json
 
+LABELS_FILE = "_annotations.coco.json"
+
 
 class CocoFolder:
     def __init__(self, folder: Path, limit: int | None = None) -> None:
-        self.labels = json.loads((folder / "_annotations.coco.json").read_bytes())
+        self.labels = json.loads((folder / LABELS_FILE).read_bytes())
         self.labels["images"] = self.labels["images"][:limit]
         self.paths = [folder / image["file_name"] for image in self.labels["images"]]
         self.images = [path.read_bytes() for path in self.paths]

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 from huggingface_hub.constants import HF_HOME
 
-from benchmarks.coco import CocoFolder
+from benchmarks.coco import LABELS_FILE, CocoFolder
 from benchmarks.harness import DETR, print_header, print_row, running
 from benchmarks.inputs import collage, write_video
 from model.defaults import MODEL
@@ -47,7 +47,7 @@ def write_folder(coco: Path, count: int, folder: Path) -> Path:
         shutil.copy(path, folder)
     ids = {image["id"] for image in data.labels["images"]}
     boxes = [box for box in data.labels["annotations"] if box["image_id"] in ids]
-    (folder / "labels.json").write_text(json.dumps(data.labels | {"annotations": boxes}))
+    (folder / LABELS_FILE).write_text(json.dumps(data.labels | {"annotations": boxes}))
     return folder
 
 
@@ -66,14 +66,14 @@ def main(coco: Path) -> None:
 
         print_header("Command | Size | Seconds | Peak MB | Ten times: s | MB | Stock: s | MB")
         on_cpu = ("--device", "cpu")
-        for name, size, command, inputs, has_peer in (
-            ("predict", f"{PHOTOS} photos", ("predict", *on_cpu), folders, True),
-            ("predict", f"{FRAMES} frames, 1080p", ("predict", *on_cpu), videos, True),
-            ("predict --tile 800", "2 tiles", ("predict", *on_cpu, "--tile=800"), scenes, False),
-            ("eval", f"{PHOTOS} photos", ("eval", *on_cpu, "--data"), folders, False),
+        for name, size, command, inputs, peer in (
+            ("predict", f"{PHOTOS} photos", ("predict", *on_cpu), folders, "predict"),
+            ("predict", f"{FRAMES} frames, 1080p", ("predict", *on_cpu), videos, "predict"),
+            ("predict --tile 800", "2 tiles", ("predict", *on_cpu, "--tile=800"), scenes, None),
+            ("eval", f"{PHOTOS} photos", ("eval", *on_cpu, "--data"), folders, "eval"),
         ):
             small, large = (timed(DETR, *command, path) for path in inputs)
-            stock = timed(*PEER, "predict", inputs[0]) if has_peer else ("", "")
+            stock = timed(*PEER, peer, inputs[0]) if peer else ("", "")
             print_row(f"`detr {name}`", size, *small, *large, *stock)
 
         ours = timed(DETR, "export", MODEL, "--output", scratch / "exported")

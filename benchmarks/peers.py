@@ -108,17 +108,33 @@ def export(output: Path) -> None:
     export_stock(output)
 
 
+def stock_pipeline() -> Callable[..., Any]:
+    return pipeline("object-detection", MODEL, revision=MODEL_REVISION, device="cpu")
+
+
 @main.command()
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
 def predict(source: Path) -> None:
     """transformers' pipeline over a folder of JPEGs, or a video."""
-    detect = pipeline("object-detection", MODEL, revision=MODEL_REVISION, device="cpu")
+    detect = stock_pipeline()
     if source.is_dir():
         images = map(Image.open, sorted(source.glob("*.jpg")))
     else:
         images = (frame.to_image() for frame in av.open(source).decode(video=0))
     for image in images:
         print(detect(image, threshold=THRESHOLD))
+
+
+@main.command("eval")
+@click.argument("coco", type=click.Path(exists=True, path_type=Path))
+def evaluate(coco: Path) -> None:
+    """transformers' pipeline, scored by pycocotools."""
+    # Imported here, so that the servers' start-up does not pay for it.
+    from benchmarks.coco import CocoFolder, average_precision
+
+    data, detect = CocoFolder(coco), stock_pipeline()
+    replies = [{"detections": detect(Image.open(path), threshold=0)} for path in data.paths]
+    print(average_precision(data.labels, replies))
 
 
 @main.command()
