@@ -1,5 +1,6 @@
 """Us beside the stock servers: speed and AP through HTTP, in one run."""
 
+import statistics
 import sys
 from pathlib import Path
 
@@ -9,21 +10,26 @@ from matplotlib.figure import Figure
 from benchmarks.coco import CocoFolder, average_precision
 from benchmarks.floor import measure_floor
 from benchmarks.harness import DETR, load, print_header, print_row, running
+from benchmarks.peers import stock_onnx
 
 PEER = (sys.executable, "-m", "benchmarks.peers", "serve")
 OURS = "detr-service"
-CONTENDERS = {
-    OURS: (DETR, "serve"),
+STOCK = {
     "OpenVINO, throughput hint": (*PEER, "openvino-throughput"),
     "OpenVINO, latency hint": (*PEER, "openvino-latency"),
     "onnxruntime": (*PEER, "onnxruntime"),
     "transformers": (*PEER, "transformers"),
+}
+CONTENDERS = {
+    OURS: (DETR, "serve"),
+    **STOCK,
     "detr-service, fp32": (DETR, "serve", "--precision", "fp32"),
     # What buying speed with pixels costs.
     "OpenVINO, short side 512": (*PEER, "openvino-throughput", "--short-side", "512"),
 }
 CLIENTS = 4
 LONE_REQUESTS = 12
+ROUNDS, ROUND_PHOTOS = 7, 64
 
 
 @click.command()
@@ -34,6 +40,7 @@ LONE_REQUESTS = 12
 def main(coco: Path, only: tuple[str, ...], photos: int | None, chart: Path | None) -> None:
     """COCO is a folder of photos with an _annotations.coco.json."""
     data = CocoFolder(coco, photos)
+    stock_onnx()  # Exported now, or the first peer's start-up and memory would include it.
     floor_ms = measure_floor()
     print_header(
         f"Server | AP | Images/s, {CLIENTS} clients | Median ms | p99 ms "
@@ -54,8 +61,29 @@ def main(coco: Path, only: tuple[str, ...], photos: int | None, chart: Path | No
     if OURS in points:
         share = floor_ms / 1000 * points[OURS][0]
         print(f"\nThe floor is {floor_ms:.0f} ms per image, and we reach {share:.0%} of its speed.")
+        if peers := points.keys() & STOCK:
+            race(max(peers, key=points.__getitem__), data.images[:ROUND_PHOTOS])
     if chart:
         draw_chart(points, chart)
+
+
+def race(peer: str, images: list[bytes]) -> None:
+    """Us and a peer in turns, so that a host whose speed drifts slows both alike."""
+    with (
+        running(*CONTENDERS[OURS], "--device", "cpu") as ours,
+        running(*CONTENDERS[peer], "--device", "cpu") as theirs,
+    ):
+        _warm_up, *rounds = (
+            [load(server, images, CLIENTS).per_second for server in (ours, theirs)]
+            for _ in range(1 + ROUNDS)
+        )
+    print_header(f"{ROUNDS} rounds in turns | Median | Lowest | Highest")
+    for name, values in (
+        (f"{OURS}, images/s", [our_rate for our_rate, _ in rounds]),
+        (f"{peer}, images/s", [their_rate for _, their_rate in rounds]),
+        ("Ratio", [our_rate / their_rate for our_rate, their_rate in rounds]),
+    ):
+        print_row(name, statistics.median(values), min(values), max(values))
 
 
 def draw_chart(points: dict[str, tuple[float, float]], path: Path) -> None:
