@@ -1,6 +1,7 @@
 """Reads a request's image, as a multipart file or raw bytes, within the size and time limits."""
 
 import asyncio
+import io
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -60,7 +61,9 @@ async def receive_upload(request: Request, settings: ServerSettings) -> AsyncIte
             raise BadRequestError(
                 "The upload is empty. Send an image, as in `curl -F image=@photo.jpg`."
             )
-        yield Upload(file.file, fields)
+        # Pillow asks for a file's descriptor, which would send a small one to disk after all.
+        is_small = file.size <= MultiPartParser.spool_max_size
+        yield Upload(io.BytesIO(await file.read()) if is_small else file.file, fields)
 
 
 def _limited(request: Request, megabytes: float) -> Request:

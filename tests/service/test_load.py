@@ -2,6 +2,7 @@ import os
 import shutil
 import socket
 import sys
+import tempfile
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,14 @@ def test_excess_gets_a_503_that_an_uploading_client_can_read(engine):
         engine.gate.set()
         assert [future.result().status_code for future in admitted] == [200] * 3
     assert gauge(metrics.ADMITTED) == 0
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "TIFF"])
+def test_a_small_upload_needs_no_disk(client, monkeypatch, tmp_path, file_format):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    photo = encoded(Image.new("RGB", (200, 100)), file_format)
+    for body in ({"content": photo}, {"files": {"image": photo}}):
+        assert client.post("/detect", **body).json()["width"] == 200
 
 
 def test_tiles_count_against_admission_but_leave_room_for_others(engine):
