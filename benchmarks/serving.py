@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from benchmarks.coco import CocoFolder, average_precision
 from benchmarks.floor import measure_floor
 from benchmarks.harness import DETR, load, print_header, print_row, running
-from benchmarks.peers import stock_onnx
 
 PEER = (sys.executable, "-m", "benchmarks.peers", "serve")
 OURS = "detr-service"
@@ -39,6 +38,9 @@ ROUNDS, ROUND_PHOTOS = 7, 64
 @click.option("--chart", type=click.Path(path_type=Path), help="Draw AP against speed here.")
 def main(coco: Path, only: tuple[str, ...], photos: int | None, chart: Path | None) -> None:
     """COCO is a folder of photos with an _annotations.coco.json."""
+    # Imported here, so that other benchmarks get CONTENDERS without loading transformers.
+    from benchmarks.peers import stock_onnx
+
     data = CocoFolder(coco, photos)
     stock_onnx()  # Exported now, or the first peer's start-up and memory would include it.
     floor_ms = measure_floor()
